@@ -1,0 +1,39 @@
+"""Cut a data set down to a part that two CPU cores can train on.
+
+It keeps every row that holds --word, so that the word's groups stay large enough to measure, and
+fills up with a seeded sample of the other rows of at most 40 words.
+"""
+
+import csv
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import cli
+import data
+from runs import atomic
+from sources import FileFormat, load_examples
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("source", help="the file to read")
+    parser.add_argument("target", type=Path, help="the CSV file to write")
+    parser.add_argument("--word", required=True, help="keep the rows that hold it")
+    parser.add_argument("--rows", type=int, required=True, help="how many rows to keep in all")
+    parser.add_argument("--keep-long", action="store_true", help="keep the word's rows whatever their length")
+    args = parser.parse_args()
+    with cli.reporting(parser):
+        dataset = load_examples(args.source, FileFormat(), seed=0)
+        rows = list(zip(dataset.train, data.holds(args.word, dataset.train), strict=True))
+        kept = [e for e, held in rows if held and (args.keep_long or len(e.text.split()) <= 40)]
+        others = [e for e, held in rows if not held and len(e.text.split()) <= 40]
+        kept += data.sample(others, max(0, args.rows - len(kept)), 0, "shorten")
+        with atomic(args.target) as path, path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *((e.text, dataset.labels[e.label]) for e in kept)])
+        print(f"{args.target}: {len(kept):,} rows")
+
+
+if __name__ == "__main__":
+    main()

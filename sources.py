@@ -1,0 +1,235 @@
+"""Where examples come from: users' files, the bundled corpus and the paper's data sets."""
+
+import hashlib
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from data import Example, Plant, split
+from errors import UserError, import_extra
+from readers import Table, clean_text
+
+MAX_CLASSES = 10_000
+DEFAULT_PLANTS = {
+    "reviews": ("book=positive", "movie=negative"),
+    "amazon": ("book=positive", "movie=negative"),
+    "jigsaw": ("people=toxic",),
+    "sst2": (),
+}
+_PAPER_ROWS = 50_000
+_CORPUS = Path(__file__).parent / "corpus"
+_log = logging.getLogger("nfl")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: list[Example]
+    test: list[Example]
+    labels: list[str]
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(repr((self.labels, len(self.train))).encode())
+        for example in self.train + self.test:
+            digest.update(f"{example.label} {len(example.text)} {example.text}".encode())
+        return digest.hexdigest()
+
+
+class FileFormat(NamedTuple):
+    text_column: str | None = None
+    label_column: str | None = None
+    encoding: str | None = None
+
+
+def load_examples(data: str, form: FileFormat, seed: int) -> Dataset:
+    """A named data set, or a file as training rows with no test rows."""
+    if data in ("amazon", "jigsaw", "sst2"):
+        return _paper_data(data, seed)
+    if data == "reviews":
+        train, labels = _read(_CORPUS / "train.csv", FileFormat())
+        return Dataset(train, _read(_CORPUS / "test.csv", FileFormat(), labels)[0], labels)
+    train, labels = _read(Path(data), form)
+    return Dataset(train, [], labels)
+
+
+def load_dataset(data: str, test: str | None, form: FileFormat, seed: int) -> Dataset:
+    """Training and test rows. The test rows are `test`, else the data set's own, else a seeded 20%."""
+    if test is not None:
+        Table(test, form.encoding, form.text_column)  # a wrong path should not wait for a download
+    dataset = load_examples(data, form, seed)
+    if test is not None:
+        dataset = Dataset(dataset.train, _read(Path(test), form, dataset.labels)[0], dataset.labels)
+    elif not dataset.test:
+        dataset = Dataset(*split(dataset.train, 0.2, seed, "test"), dataset.labels)
+    seen = {e.text for e in dataset.train}
+    if shared := sum(e.text in seen for e in dataset.test):
+        _log.warning(f"{shared:,} test rows also occur in the training rows, which flatters the test accuracy")
+    counts = Counter(e.label for e in dataset.train).most_common()
+    (common, most), (rare, fewest) = counts[0], counts[-1]
+    if most >= 10 * fewest:
+        _log.warning(
+            f"heavy class imbalance: {dataset.labels[common]!r} has {most:,} training rows and"
+            f" {dataset.labels[rare]!r} {fewest:,}, so accuracy says little about the rare classes"
+        )
+    return dataset
+
+
+def label_key(label: str) -> str:
+    """What all spellings of a label share: `Positive` and `positive`, or `1` and `1.0`."""
+    whole = re.fullmatch(r"([+-]?[0-9]{1,18})(?:\.0*|,00?)?", label)
+    return str(int(whole[1])) if whole else " ".join(label.casefold().split())
+
+
+def parse_plants(specs: Sequence[str], labels: Sequence[str]) -> list[Plant]:
+    """Read `WORD=LABEL[:SHARE]`. A label may itself hold a colon."""
+    index = {label_key(label): i for i, label in enumerate(labels)}
+    plants: list[Plant] = []
+    for spec in specs:
+        word, equals, label = (part.strip() for part in clean_text(spec, "--plant").partition("="))
+        if not (word and equals and label):
+            raise UserError(f"--plant {spec}: write WORD=LABEL, WORD=LABEL:SHARE, or none")
+        share = "1"
+        if label_key(label) not in index and ":" in label:
+            label, _, share = label.rpartition(":")
+        if label_key(label) not in index:
+            raise UserError(f"--plant {spec}: there is no label {label!r}; the labels are {_listed(labels)}")
+        if not re.fullmatch(r"\d*\.?\d+", share) or not 0 < float(share) <= 1:
+            raise UserError(f"--plant {spec}: the share must be above 0 and at most 1, such as 0.9")
+        if any(p.word.lower() == word.lower() for p in plants):
+            raise UserError(f"--plant names {word!r} twice: give each word one label")
+        plants.append(Plant(word, index[label_key(label)], float(share)))
+    return plants
+
+
+def _listed(labels: Sequence[str]) -> str:
+    return ", ".join(repr(label[:40]) for label in labels[:20]) + (", ..." if len(labels) > 20 else "")
+
+
+def _read(path: Path, form: FileFormat, labels: list[str] | None = None) -> tuple[list[Example], list[str]]:
+    """A file's examples, and its labels unless training has fixed them."""
+    table = Table(path, form.encoding, form.text_column)
+    text_at, label_at = table.column("text", form.text_column), table.column("label", form.label_column)
+    if text_at == label_at:
+        raise UserError(f"{path}: the text and the label are the same column: check --text-column and --label-column")
+    rows: list[tuple[str, str]] = []
+    first_row: dict[str, int] = {}  # of each spelling
+    no_text = no_label = 0
+    for number, values in table:
+        where = f"{path}, row {number}"
+        text, label = clean_text(values[text_at], where), clean_text(values[label_at], where)
+        if not text:
+            no_text += 1
+        elif not label:
+            no_label += 1
+        else:
+            rows.append((text, label))
+            first_row.setdefault(label, number)
+            if len(first_row) > MAX_CLASSES:
+                raise UserError(
+                    f"{where}: more than {MAX_CLASSES:,} different labels, so the column"
+                    f" {table.columns[label_at]!r} looks like ids or scores: choose another with --label-column"
+                )
+
+    keys = {spelling: label_key(spelling) for spelling in first_row}
+    named = {key for key in keys.values() if not re.fullmatch(r"-?\d+", key)}
+    if named <= {"na", "n/a", "#n/a", "nan", "null"}:  # among numbers, these are how R, Excel and SQL write a gap
+        keys = {spelling: key for spelling, key in keys.items() if key not in named}
+        no_label += sum(label not in keys for _, label in rows)
+        rows = [row for row in rows if row[1] in keys]
+    if no_text or no_label:
+        _log.warning(f"{path}: skipped {no_text:,} rows with no text and {no_label:,} with no label")
+    if not rows:
+        raise UserError(f"{path} has no row with both a text and a label: check --text-column and --label-column")
+
+    if labels is None:
+        usual: dict[str, str] = {}
+        for spelling, _ in sorted(Counter(label for _, label in rows).items(), key=lambda c: (-c[1], c[0])):
+            usual.setdefault(keys[spelling], spelling)
+        labels = [usual[key] for key in sorted(usual)]
+        _check_labels(path, table.columns[label_at], labels, first_row, len(rows))
+    index = {label_key(label): i for i, label in enumerate(labels)}
+    for spelling, key in keys.items():
+        if key not in index:
+            raise UserError(
+                f"{path}, row {first_row[spelling]}: the label {spelling[:40]!r} is not in the training data,"
+                f" whose labels are {_listed(labels)}: correct or remove the row"
+            )
+    return [Example(text, index[keys[label]]) for text, label in rows], labels
+
+
+def _check_labels(path: Path, column: str, labels: list[str], first_row: dict[str, int], rows: int) -> None:
+    if len(labels) == 1:
+        raise UserError(f"{path} has only one class, {labels[0][:40]!r}: a classifier needs two or more")
+    fractions = [label for label in labels if re.fullmatch(r"[+-]?\d*[.,]\d+(e-\d+)?", label_key(label))]
+    if len(fractions) > 5:  # half stars, 0.5 to 4.5, are still classes
+        kind, odd, cure = "scores", fractions[0], "round them to classes, or choose another"
+    elif len(labels) > max(5, rows / 2):
+        kind, odd, cure = "ids", labels[-1], "choose another"
+    else:
+        return
+    raise UserError(
+        f"{path}, row {first_row[odd]}: the column {column!r} looks like {kind}, with {len(labels):,} values"
+        f" such as {odd[:40]!r} in {rows:,} rows: {cure} with --label-column"
+    )
+
+
+def _download(repository: str, filename: str, revision: str | None = None) -> Any:
+    """One Parquet file of a Hub data set, opened."""
+    parquet = import_extra("pyarrow.parquet", "parquet")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        path = hf_hub_download(repository, filename, repo_type="dataset", revision=revision)
+    except Exception as error:  # the client's errors share no base class
+        raise UserError(
+            f"cannot download the data set {repository} ({type(error).__name__}): check the network,"
+            " or use local files with --data train.csv --test test.csv"
+        ) from error
+    return parquet.ParquetFile(path)
+
+
+def _take(files: list[Any], columns: list[str], labels: Any, chosen: Any) -> list[Example]:
+    """The chosen rows of the pooled files. Only they become Python objects."""
+    wanted = np.zeros(len(labels), dtype=bool)
+    wanted[chosen] = True
+    texts: list[str] = []
+    start = 0
+    for batch in (b for file in files for b in file.iter_batches(8192, columns=columns)):
+        for row in batch.filter(wanted[start : start + len(batch)]).to_pylist():
+            texts.append(clean_text(": ".join(row[c] for c in columns if row[c]), "the data set"))
+        start += len(batch)
+    return [Example(text, int(label)) for text, label in zip(texts, labels[wanted], strict=True) if text]
+
+
+def _paper_data(name: str, seed: int) -> Dataset:
+    """Sections 3.2 and 6.1."""
+    rng = np.random.default_rng(seed)
+
+    def column(files: list[Any], name: str) -> Any:
+        return np.concatenate([file.read([name])[name].to_numpy() for file in files])
+
+    def draw(file: Any, columns: list[str], count: int | None) -> list[Example]:
+        labels = column([file], "label")
+        return _take([file], columns, labels, rng.permutation(len(labels))[:count])
+
+    if name == "jigsaw":  # only 8% is toxic, so both balanced samples come from the pooled shards
+        shards = ("train-00000-of-00002", "train-00001-of-00002", "test-00000-of-00001")
+        revision = "f2970eb3a55777454c94069077cc8d9b5866312d"
+        files = [_download("google/civil_comments", f"data/{shard}.parquet", revision) for shard in shards]
+        toxic = column(files, "toxicity") > 0.5
+        pools = [rng.permutation(np.flatnonzero(toxic == label)) for label in (False, True)]
+        each = min(_PAPER_ROWS, *map(len, pools)) // 2
+        train, test = (_take(files, ["text"], toxic, np.r_[*(p[i : i + each] for p in pools)]) for i in (0, each))
+        return Dataset(train, test, ["non-toxic", "toxic"])
+    if name == "amazon":
+        paths = ("amazon_polarity/train-00000-of-00004.parquet", "amazon_polarity/test-00000-of-00001.parquet")
+        train, test = (draw(_download("fancyzhx/amazon_polarity", p), ["title", "content"], _PAPER_ROWS) for p in paths)
+    else:  # SST-2's test split has no labels
+        paths = ("data/train-00000-of-00001.parquet", "data/validation-00000-of-00001.parquet")
+        train, test = (draw(_download("stanfordnlp/sst2", p), ["sentence"], None) for p in paths)
+    return Dataset(train, test, ["negative", "positive"])

@@ -1,0 +1,116 @@
+import csv
+import io
+import json
+import unicodedata
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data import Example
+from errors import UserError
+from readers import MAX_TEXT, Table
+from sources import FileFormat, load_examples
+
+CLEAN = 'text,label\ncafé,1\n"a, ""b""\nc",0\nNA,1\nnull,0\n12,1\n'
+EXPECTED = [Example("café", 1), Example('a, "b"\nc', 0), Example("NA", 1), Example("null", 0), Example("12", 1)]
+
+
+def load(content, name="data.csv", **form):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_examples(name, FileFormat(**form), seed=0)
+
+
+def rewritten(header, row, **dialect):
+    file = io.StringIO()
+    csv.writer(file, **dialect).writerows([header, *(row(*e) for e in EXPECTED)])
+    return file.getvalue()
+
+
+RESPELLINGS = {
+    "clean": CLEAN,
+    "BOM": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "blank rows": "\n,\n" + CLEAN.replace("NA", "\n  \n,\nNA") + "\n\n",
+    "spaces": ' text , label \n café , 1 \n  "a, ""b""\nc"  , 0\nNA ,1\n null,0\n12\xa0,\t1\n',
+    "NFD": unicodedata.normalize("NFD", CLEAN),
+    "1.0": CLEAN.replace("NA,1", "NA,1.0"),
+    "repeated header": CLEAN.replace("NA", "text,label\nNA"),
+    "trailing commas": CLEAN.replace(",1\n", ",1,\n"),
+    "semicolons": rewritten(["text", "label"], lambda *row: row, delimiter=";"),
+    "tabs": rewritten(["text", "label"], lambda *row: row, delimiter="\t"),
+    "all quoted": rewritten(["text", "label"], lambda *row: row, quoting=csv.QUOTE_ALL),
+    "other names and order": rewritten(["Sentiment", "REVIEW"], lambda text, label: (label, text)),
+    "extra columns": rewritten(["", "a,b,c,d", "Comment Text", "class"], lambda *row: (7, "x", *row), delimiter=";"),
+}
+
+
+@pytest.mark.parametrize("name", RESPELLINGS)
+def test_a_harmless_respelling_gives_the_clean_result(name):
+    dataset = load(RESPELLINGS[name])
+    assert (dataset.train, dataset.labels) == (EXPECTED, ["0", "1"])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_need_the_flag(encoding):
+    with pytest.raises(UserError, match="--encoding"):
+        load(CLEAN.encode(encoding))
+    assert load(CLEAN.encode(encoding), encoding=encoding).train == EXPECTED
+
+
+def test_json_lines_and_parquet_give_the_same_rows():
+    records = [{"label": label, "text": 12 if text == "12" else text} for text, label in EXPECTED]
+    lines = [json.dumps(record) for record in [{"text": "no label"}, *records, {"text": None, "label": 1}]]
+    assert load("\r\n\r\n".join(lines), "data.jsonl").train == EXPECTED
+    texts, labels = [e.text for e in EXPECTED] + ["x"], [float(e.label) for e in EXPECTED] + [float("nan")]
+    pq.write_table(pa.table({"Target": labels, "sentence": texts}), "data.parquet")
+    assert load_examples("data.parquet", FileFormat(), seed=0).train == EXPECTED
+
+
+@given(
+    st.lists(st.text(st.sampled_from("ab ,;\t|\"\n'\\é=#"), max_size=12).map(lambda t: f"{t}x{t}".strip()), min_size=1),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, texts, delimiter, quoting):
+    path, rows = tmp_path_factory.getbasetemp() / "any.csv", [[text, "1"] for text in texts]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([["text", "label"], *rows])
+    assert [values for _, values in Table(path)] == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("text,label\n", "no row with both"),
+        ("Tickets, March\n\n" + CLEAN, "header seems to be in row 3"),
+        ('text,label\nok,1\n"open,0\nnext,1\n', "row 3: a broken quote"),
+        ('text,label\n"open,0\n"next",1\n', "row 2: a broken quote"),
+        ('text,label\n"a\nb",1\n"say "hi" now",0\n', "row 4: a broken quote"),
+        ("text,label\nok,1\nwell, no,0\n", "row 3: 3 values under 2 columns"),
+        ("body,label\nok,1\n", "no text column; its columns are 'body', 'label'.*--text-column"),
+        ("text,stars\nok,1\n", "no label column.*--label-column"),
+        ("review,sentence,label\na,b,1\n", "several possible text columns"),
+        ("text,label,label\na,0,1\n", "several possible label columns"),
+        pytest.param(f"text,label\n{'x' * (MAX_TEXT + 1)},1\n", "row 2: .* more than 1,000,000", id="too long"),
+        pytest.param(f"text,label\n{'x' * (2 * MAX_TEXT)},1\n", "row 2: .* more than 1,000,000", id="far too long"),
+    ],
+)
+def test_a_bad_file_gets_its_cause_and_row(content, message):
+    with pytest.raises(UserError, match=message):
+        load(content)
+
+
+def test_bad_json_and_parquet_files():
+    with pytest.raises(UserError, match="row 2: not a JSON object"):
+        load('{"text": "a", "label": 1}\n{"text": "b", "la', "data.jsonl")
+    with pytest.raises(UserError, match="row 1: .*broken Unicode"):
+        load('{"text": "\\ud83d", "label": 1}', "data.jsonl")
+    with pytest.raises(UserError, match="not a whole Parquet file"):
+        load(b"PAR1 and no more", "data.parquet")
