@@ -1,0 +1,28 @@
+import pytest
+
+from data import Example, Plant
+from metrics import measure
+
+TEST = [Example("book", 1)] * 3 + [Example("book", 0)] * 2 + [Example("movie", 0), Example("pan", 1)]
+PREDICTIONS = [1, 1, 1, 1, 0, 0, 0]
+
+
+def test_a_case_worked_by_hand():
+    metrics = measure(TEST, PREDICTIONS, ["neg", "pos"], [Plant("book", 1), Plant("movie", 0)], [], seed=0)
+    assert metrics.pop("groups") == [
+        {"word": "book", "label": "neg", "count": 2, "accuracy": 0.5},
+        {"word": "book", "label": "pos", "count": 3, "accuracy": 1.0},
+        {"word": "movie", "label": "neg", "count": 1, "accuracy": 1.0},
+    ]
+    expected = {"accuracy": 5 / 7, "biased_accuracy": 4 / 5, "robust_accuracy": (2 / 3 + 1) / 2}
+    assert metrics == pytest.approx(expected | {"gap": 5 / 6 - 4 / 5, "worst_group_accuracy": 0.5})
+
+
+def test_watched_words_have_groups_but_filter_nothing():
+    metrics = measure(TEST, PREDICTIONS, ["neg", "pos"], [], ["book"], seed=0)
+    assert (metrics["biased_accuracy"], metrics["robust_accuracy"]) == (metrics["accuracy"], 0.75)
+
+
+def test_without_words_the_robust_figures_are_null():
+    metrics = measure(TEST, PREDICTIONS, ["neg", "pos"], [], [], seed=0)
+    assert [metrics[key] for key in ("robust_accuracy", "gap", "worst_group_accuracy", "groups")] == [None] * 3 + [[]]

@@ -1,0 +1,161 @@
+import copy
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+
+import loop
+import train
+from checkpoint import open_model
+from conftest import PLANT, ROOT, metrics_of, needs_cuda
+from data import pack
+from neighborhood import Analysis
+from nfl import Classifier, Objective
+from runtime import Runtime, Stepper, only_words_of
+from test_encoder import random_texts
+from test_nfl import TARGETS, TEXTS
+from test_runs import interrupted
+
+CPU = Runtime("cpu", "fp32")
+
+
+def make_stepper(folder, method, runtime, dropout=0.0):
+    torch.manual_seed(0)
+    return stepper_of(runtime.place(Classifier(open_model(folder).encoder(dropout), 2, method)), method, runtime)
+
+
+def stepper_of(model, method, runtime):
+    groups = [{"params": list(model.train().trained().values()), "lr": 1e-3}]
+    return Stepper(Objective(model, method, 2.0, False), groups, runtime, seed=0)
+
+
+@pytest.mark.parametrize("kind", ["roberta", "deberta"])
+def test_the_cpu_kernels_compute_what_torch_does(tiny, kind):
+    torch.manual_seed(0)
+    model = Classifier(open_model(tiny[kind]).encoder(dropout=0.0), 2, "nfl-pt").requires_grad_().train()
+    expected = model(pack(TEXTS))
+    with CPU.computing():
+        logits = model(pack(TEXTS))
+    leaves = list(model.parameters())
+    torch.testing.assert_close(logits, expected)
+    torch.testing.assert_close(torch.autograd.grad(logits.sum(), leaves), torch.autograd.grad(expected.sum(), leaves))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_cpu_dropout_has_the_right_rate_and_scale_and_fresh_masks(dtype):
+    ones = torch.ones(999, 201, dtype=dtype)
+    with CPU.computing(seed=(1,)):
+        first, second = F.dropout(ones, 0.1), F.dropout(ones, 0.1)
+        assert F.dropout(ones, 0.1, training=False).equal(ones)
+    with CPU.computing(seed=(1,)):
+        assert F.dropout(ones, 0.1).equal(first)
+    assert first.unique().tolist() == pytest.approx([0, 1 / 0.9], abs=0.002)
+    assert (first == 0).double().mean() == pytest.approx(0.1, abs=0.003)
+    assert ((first == 0) & (second == 0)).double().mean() == pytest.approx(0.01, abs=0.001)
+
+
+def test_training_only_the_used_words_changes_nothing(tiny):
+    whole = make_stepper(tiny["roberta"], "nfl-cp", CPU)
+    model = copy.deepcopy(whole.objective.model)
+    with only_words_of(TEXTS, model.encoder):
+        assert len(model.encoder.words.weight) < 60
+        shrunk = stepper_of(model, "nfl-cp", CPU)
+        for step in range(4):
+            torch.testing.assert_close(shrunk(pack(TEXTS), TARGETS, step, 1.0), whole(pack(TEXTS), TARGETS, step, 1.0))
+    torch.testing.assert_close(model.encoder.words.weight, whole.objective.model.encoder.words.weight)
+
+
+def test_map_texts_keeps_the_order_across_chunks():
+    texts = random_texts([2 + i * 37 % 120 for i in range(100)])
+    lengths = CPU.map_texts(lambda batch: batch.segments.flatten().bincount()[: len(batch.first)], texts)
+    assert lengths.tolist() == [len(text) for text in texts]
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_warm_up_steps_are_taken_back(tiny, steps_before):
+    plain, warmed = (make_stepper(tiny["roberta"], "nfl-cp", CPU) for _ in range(2))
+    for step in range(4):
+        if step == steps_before:
+            with warmed.undone():
+                warmed(pack(TEXTS), TARGETS, 99, 1.0)
+        assert warmed(pack(TEXTS), TARGETS, step, 1.0) == plain(pack(TEXTS), TARGETS, step, 1.0)
+
+
+def test_batches_for_graphs_have_fixed_sizes_and_the_same_weights():
+    runtime = Runtime("cpu")
+    runtime.cuda_graphs = True
+    rows = loop.Rows(random_texts(range(3, 43)), torch.zeros(40).long(), torch.zeros(40, 2))
+    _, (inputs, targets) = loop._batches(rows, None, train.make_settings("finetune"), runtime, 0, 0)
+    assert (len(inputs.first), len(inputs.ids) % 2) == (32, 0)
+    assert targets.weights.tolist() == [1 / 8] * 8 + [0] * 24
+
+
+def torchrun(argv):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    command = [sys.executable, *launcher, ROOT / "train.py", *argv]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=True)
+
+
+# 180 training rows: the last batch has 5 texts for two processes, or 1.
+@pytest.mark.parametrize(("method", "batch_size"), [("nfl-co", 25), ("nfl-cp", 179)])
+def test_two_processes_match_one_and_resume(flags, monkeypatch, capsys, method, batch_size):
+    argv = flags(method, "--limit", 200, "--dropout", 0, "--batch-size", batch_size, "--watch", "book", "--lr", 1e-3)
+    train.main([*argv, "--out", "one"])
+    assert "180 training" in capsys.readouterr().err
+    if resumed := method == "nfl-co":
+        interrupted(monkeypatch, argv, step=2)
+    done = torchrun(argv + ["--resume"] * resumed)
+    assert (done.stdout.count("robust accuracy"), os.listdir("out")) == (1, [method])
+    assert ("resuming at step 3" in done.stderr) == resumed
+    one, two = metrics_of("one"), metrics_of(f"out/{method}")
+    for entry, expected in zip(two.pop("history"), one.pop("history"), strict=True):
+        assert entry == pytest.approx(expected, abs=1e-5)
+    assert one == two
+    weights = [load_file(f"{folder}/weights.safetensors") for folder in ("one", f"out/{method}")]
+    # A key's bias cancels in the softmax, so its gradient is rounding noise, which Adam magnifies.
+    weights = [{name: t for name, t in tensors.items() if "key.bias" not in name} for tensors in weights]
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+
+
+def test_graphs_need_a_gpu(flags, refusal):
+    assert "--cuda-graphs needs" in refusal(train, *flags("finetune", "--cuda-graphs"))
+
+
+@needs_cuda
+@pytest.mark.parametrize("kind", ["roberta", "deberta"])
+@pytest.mark.parametrize("method", ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt"])
+def test_cuda_trains_as_the_cpu_does(flags, kind, method):
+    losses = []
+    for i, more in enumerate([[], ["--device", "cuda"], ["--device", "cuda", "--cuda-graphs", "--precision", "bf16"]]):
+        train.main(flags(method, *PLANT, "--dropout", 0, "--lr", 3e-4, "--out", i, *more, kind=kind))
+        losses.append([entry["train_loss"] for entry in metrics_of(str(i))["history"]])
+    assert losses[1] == pytest.approx(losses[0], abs=1e-3)
+    assert losses[2] == pytest.approx(losses[0], abs=3e-2)
+
+
+@needs_cuda
+@pytest.mark.parametrize("method", ["finetune", "nfl-co", "nfl-cp", "nfl-pt"])
+def test_graph_and_eager_losses_stay_together(tiny, method):
+    batches = [(pack(random_texts([5, length, 12, 3]), 64, 2), TARGETS) for length in (30, 100, 60, 120)] * 10
+    losses = []
+    for graphs in (False, True):
+        stepper = make_stepper(tiny["roberta"], method, Runtime("cuda", "fp32", graphs), dropout=0.1)
+        stepper.capture(batches)
+        losses.append(torch.stack([stepper(*batch, step, 1 - step / 40) for step, batch in enumerate(batches)]))
+    torch.testing.assert_close(*losses, atol=1e-3, rtol=0)
+    assert len({stepper(*batches[0], step, 0.0).item() for step in range(5)}) == 5  # a fresh mask at each replay
+
+
+@needs_cuda
+def test_cuda_finds_the_same_neighbors(tiny):
+    found = [Analysis(["book"], open_model(tiny["roberta"]), Runtime(d, "fp32"), 10).neighbors for d in ("cpu", "cuda")]
+    torch.testing.assert_close(*found, atol=1e-4, rtol=0)

@@ -1,0 +1,142 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import loop
+import train
+from conftest import KINDS, LONGER, PLANT, THINGS, metrics_of, reviews, write_csv
+from settings import make_settings
+
+METHODS = ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_trains_on_every_encoder(trained, method, kind):
+    metrics = metrics_of(trained(method, kind=kind))
+    assert [entry["epoch"] for entry in metrics["history"]] == [1, 2, 3]
+    assert metrics["history"][-1]["validation_loss"] != metrics["history"][0]["validation_loss"]
+    assert sum(group["count"] for group in metrics["groups"]) == sum(
+        "book" in t or "movie" in t for t, _ in reviews(80, 2)
+    )
+
+
+def test_fine_tuning_learns_the_task(trained):
+    assert metrics_of(trained("finetune", *LONGER))["biased_accuracy"] > 0.95
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("method", ["nfl-co", "nfl-pt"])
+def test_the_seed_decides_the_result(flags, method, precision):
+    for out, seed in (("a", 0), ("b", 0), ("c", 1000000007)):
+        train.main(flags(method, "--out", out, "--seed", seed, "--precision", precision, "--epochs", 1))
+    assert metrics_of("a") == metrics_of("b") != metrics_of("c")
+
+
+def test_the_report_has_the_groups_and_a_next_command(flags, output, capsys):
+    text = output(train, *flags("finetune", *PLANT))
+    for part in (
+        "biased accuracy",
+        "robust accuracy",
+        "gap",
+        "(under 30 rows)",
+        "--run out/finetune --token book movie",
+    ):
+        assert part in text
+    train.main(flags("nfl-f", "--max-length", 3, "--head-lr", 0, "--limit", 100))
+    assert "180 texts were truncated to 3 tokens" in capsys.readouterr().err
+
+
+def test_the_best_epoch_is_kept(flags, monkeypatch):
+    seen = []
+
+    def validate(model, *_):
+        seen.append(model.head.dense.weight.detach().clone())
+        return {"validation_loss": 1.0, "validation_accuracy": [0.5, 0.9, 0.7][len(seen) - 1]}
+
+    monkeypatch.setattr(loop, "_validate", validate)
+    train.main(flags("finetune", "--out", "run"))
+    assert metrics_of("run")["best_epoch"] == 2
+    assert load_file("run/weights.safetensors")["classifier.dense.weight"].equal(seen[1])
+    assert not seen[1].equal(seen[2])
+
+
+def test_the_rate_rises_then_falls_in_straight_lines():
+    assert [loop._rate(step, 4, 0.0) for step in range(4)] == [1, 0.75, 0.5, 0.25]
+    assert [loop._rate(step, 6, 1 / 3) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+
+
+def test_the_paper_preset_and_overrides():
+    assert [make_settings(method, "paper").epochs for method in METHODS] == [6, 20, 6, 6, 100]
+    s = make_settings("nfl-cp", "paper", epochs=1, lr=None)
+    assert (s.epochs, s.lr, s.head_lr, s.lam, s.warmup, s.clip_penalty) == (1, 5e-5, 5e-5, 15_000, 0, True)
+
+
+def test_the_ideal_model_has_as_many_rows_unplanted_and_the_same_groups(trained):
+    biased, ideal = trained("finetune"), trained("finetune", "--unbiased")
+    words = [json.loads((run / "words.json").read_text()) for run in (biased, ideal)]
+    assert [list(w["book"]) for w in words] == [["positive"], ["negative", "positive"]]
+    assert len({sum(sum(w[thing].values()) for thing in THINGS) for w in words}) == 1
+    groups = [[(g["word"], g["label"], g["count"]) for g in metrics_of(run)["groups"]] for run in (biased, ideal)]
+    assert groups[0] == groups[1]
+
+
+def test_watching_reports_groups_without_planting(tiny):
+    train.main(["--method", "nfl-f", "--model", tiny["bert"], "--plant", "none", "--watch", "Movie", "--epochs", "1"])
+    metrics = metrics_of("out/nfl-f")
+    assert [(g["word"], g["count"]) for g in metrics["groups"]] == [("Movie", 72), ("Movie", 72)]
+    assert metrics["biased_accuracy"] == metrics["accuracy"]
+
+
+def test_three_classes_with_dfr_and_debiasing(flags):
+    rows = [(text, "other" if "toy" in text else label) for text, label in reviews(300, 3)]
+    data = ("--data", write_csv("a.csv", rows[:240]), "--test", write_csv("b.csv", rows[240:]))
+    train.main(flags("finetune", *data, *LONGER, "--out", "run"))
+    train.main(["--method", "dfr", "--run", "run", "--debias", "book", "--out", "dfr"])
+    assert metrics_of("run")["accuracy"] > 0.9 < metrics_of("dfr")["accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        (["--method", "nfl-x"], "invalid choice: 'nfl-x'"),
+        (["--data", "absent.csv"], "absent.csv: no such file"),
+        (["--test", "absent.csv"], "absent.csv: no such file"),
+        (["--text-column", "body"], "no 'body' column"),
+        (["--plant", "zebra=positive"], "'zebra' never occurs"),
+        (["--plant", "book=neutral"], "no label 'neutral'"),
+        (["--debias", "zebra"], "'zebra' never occurs"),
+        (["--model", "./absent"], "neither a folder nor a Hub name"),
+        (["--device", "cuda:99"], "CUDA GPUs"),
+        (["--device", "tpu"], "--device tpu is unknown"),
+        (["--epochs", "0"], "--epochs 0 is out of range"),
+        (["--lambda", "nan"], "--lambda nan is out of range"),
+        (["--max-length", "129"], "give 128 or less"),
+        (["--encoding", "klingon"], "--encoding klingon is unknown"),
+        (["--method", "dfr"], "--run"),
+        (["--fraction", "0.5"], "--method dfr"),
+        (["--lr", "1e12", "--head-lr", "1e12"], "NaN or infinite: lower --lr"),
+    ],
+)
+def test_a_mistake_exits_2_and_leaves_no_run(flags, refusal, more, cause):
+    assert cause in refusal(train, *flags("finetune", *more))
+    assert not list(Path().glob("out/*"))
+
+
+def test_running_out_of_gpu_memory_gets_advice(flags, refusal, monkeypatch):
+    def step(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(loop.Stepper, "__call__", step)
+    assert "--batch-size" in refusal(train, *flags("finetune"))
+
+
+def test_a_model_that_predicts_one_class_is_pointed_out(flags, capsys):
+    rows = [("the same", label) for _, label in reviews(40, 0)]
+    train.main(flags("nfl-f", "--test", write_csv("same.csv", rows)))
+    assert "predicts only one class" in capsys.readouterr().err
+    assert os.path.exists("out/nfl-f/metrics.json")
