@@ -1,0 +1,122 @@
+"""The paper's figures: t-SNE before and after (1 and 4), accuracy by encoder (3) and by λ (5)."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from cli import printable
+from errors import UserError, import_extra
+from neighborhood import Analysis, entry_text, polarities
+from runs import atomic
+from runtime import Runtime
+
+# Okabe and Ito's colours, which the colour-blind can tell apart
+_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442")
+_MARKERS = "os^vDP"
+_BACKGROUND = 600  # random entries drawn beside the neighbors
+_FORMATS = (".png", ".pdf", ".svg", ".jpg")
+Accuracies = Mapping[str, float]  # with the keys biased_accuracy and robust_accuracy
+
+
+def check_target(path: Path) -> None:
+    """Fail now what would otherwise fail after the slow part."""
+    if path.suffix.lower() not in _FORMATS or path.is_dir():
+        raise UserError(f"--plot {path}: give a file name that ends in {', '.join(_FORMATS)}")
+    import_extra("matplotlib", "paper")
+    import_extra("sklearn", "paper")
+
+
+@contextmanager
+def _figure(path: Path, panels: int, width: float, height: float) -> Iterator[tuple[Any, Any]]:
+    style = {"text.parse_math": False, "font.size": 11, "axes.spines.top": False, "axes.spines.right": False}
+    with import_extra("matplotlib", "paper").rc_context(style):  # no mathtext: a $ in a word stays a $
+        figure = import_extra("matplotlib.figure", "paper").Figure((panels * width, height), layout="constrained")
+        yield figure, figure.subplots(1, panels, squeeze=False)[0]
+        with atomic(path) as scratch:
+            figure.savefig(scratch, dpi=110)
+
+
+def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
+    """The words, their neighbors and random entries, as each encoder lays them out."""
+    space = analysis.spaces["before"]
+    drawn = torch.randperm(space.size, generator=torch.Generator().manual_seed(0))[:_BACKGROUND]
+    ids = torch.cat([drawn, *(n.ids[:, :100].flatten() for n in analysis.neighbors.values())]).unique()
+    ids = ids[~torch.isin(ids, torch.tensor(space.special))]
+    labels = [printable(label) for label in analysis.reference.labels] if analysis.reference else []
+    p = polarities(analysis.reference, ids, runtime).numpy() if analysis.reference else np.empty(0)
+
+    with _figure(path, len(analysis.spaces), 6, 5.4) as (figure, axes):
+        for ax, (when, space) in zip(axes, analysis.spaces.items(), strict=True):
+            vectors = torch.cat([space.table[ids].cpu(), F.normalize(space.word_vectors(analysis.tokens))]).numpy()
+            tsne = import_extra("sklearn.manifold", "paper").TSNE(perplexity=min(30, len(ids) / 3), random_state=0)
+            points, words = np.split(tsne.fit_transform(vectors), [len(ids)])
+            if len(labels) == 2:
+                colours = import_extra("matplotlib.colors", "paper").LinearSegmentedColormap
+                scale = colours.from_list("polarity", [_COLOURS[0], "#DDDDDD", _COLOURS[1]])
+                dots = ax.scatter(*points.T, c=p[:, 1], cmap=scale, vmin=0, vmax=1, s=14, linewidths=0)
+            elif labels:
+                for c in np.unique(p.argmax(1)):
+                    look = {"color": _COLOURS[c % len(_COLOURS)], "marker": _MARKERS[c % len(_MARKERS)]}
+                    dots = ax.scatter(*points[p.argmax(1) == c].T, s=14, linewidths=0, **look)
+                    dots.set_gid(labels[c])
+            else:
+                near = torch.isin(ids, analysis.neighbors[when].ids).numpy()
+                ax.scatter(*points.T, c=np.where(near, _COLOURS[1], "#CCCCCC"), s=14, linewidths=0)
+            _label_words(ax, analysis, when, words, points)
+            ax.set(
+                title=f"{when} training" if labels else "neighbors (blue) among random entries", xticks=[], yticks=[]
+            )
+            ax.spines[:].set_visible(False)
+        if len(labels) == 2:
+            bar = figure.colorbar(dots, ax=axes, shrink=0.6, ticks=[0, 1], label="polarity of an entry")
+            bar.ax.set_yticklabels(labels)
+        elif labels:
+            shown = [c for c in axes[0].collections if c.get_gid()][:20]
+            figure.legend(shown, [c.get_gid() for c in shown], loc="outside right center", title="polarity")
+
+
+def _label_words(ax: Any, analysis: Analysis, when: str, words: Any, points: Any) -> None:
+    """Name each word and its three nearest entries in a row of boxes below the cloud, where none overlap."""
+    ax.scatter(*words.T, marker="*", s=240, color="black", edgecolors="white", zorder=3)
+    across = min(3, len(words))
+    low, high = points[:, 1].min(), points[:, 1].max()
+    ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
+    for place, q in enumerate(np.argsort(words[:, 0])):
+        nearest = [entry_text(analysis.tokenizer, i).strip() for i in analysis.neighbors[when].ids[q, :3].tolist()]
+        spot = ((place % across + 0.5) / across, -0.03 - 0.24 * (place // across))
+        text = {"textcoords": "axes fraction", "ha": "center", "va": "top", "annotation_clip": False}
+        line = {"arrowstyle": "-", "linewidth": 0.8}
+        name = ax.annotate(
+            printable(analysis.words[q]), words[q], spot, weight="bold", size=13, arrowprops=line, **text
+        )
+        below = "\n".join(map(printable, nearest))
+        ax.annotate(below, (0.5, 0), (0, -2), xycoords=name, textcoords="offset points", ha="center", va="top", size=10)
+
+
+def by_encoder(results: Mapping[str, Mapping[str, Accuracies]], path: Path) -> None:
+    """Figure 3, from {encoder: {method: accuracies}}."""
+    with _figure(path, len(results), 4.2, 3.9) as (figure, axes):
+        for ax, (encoder, methods) in zip(axes, results.items(), strict=True):
+            robust = np.array([100 * m["robust_accuracy"] for m in methods.values()])
+            gap = (np.array([100 * m["biased_accuracy"] for m in methods.values()]) - robust).clip(min=0)
+            bars = ax.bar(list(methods), robust, color=_COLOURS[1])
+            gaps = ax.bar(list(methods), gap, bottom=robust, color=_COLOURS[0], hatch="//", edgecolor="white")
+            ax.bar_label(bars, fmt="%.1f", color="white", padding=-16)
+            ax.set(title=encoder, ylim=(0, 100), ylabel="accuracy (%)")
+        figure.legend([bars, gaps], ["robust accuracy", "gap to biased accuracy"], loc="outside lower center", ncols=2)
+
+
+def by_lambda(results: Mapping[str, Mapping[float, Accuracies]], path: Path) -> None:
+    """Figure 5, from {method: {λ: accuracies}}."""
+    with _figure(path, len(results), 4.6, 3.6) as (_, axes):
+        for ax, (method, sweep) in zip(axes, results.items(), strict=True):
+            for kind, colour, style in (("biased", _COLOURS[0], "s--"), ("robust", _COLOURS[1], "o-")):
+                values = [100 * m[f"{kind}_accuracy"] for m in sweep.values()]
+                ax.plot([f"{lam:g}" for lam in sweep], values, style, color=colour, label=kind)
+            ax.set(title=method, xlabel="λ", ylabel="accuracy (%)")
+            ax.legend(frameon=False)

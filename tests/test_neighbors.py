@@ -1,0 +1,159 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+import neighborhood
+import neighbors
+import plots
+import predict
+import train
+from checkpoint import open_model
+from conftest import KINDS, LONGER, metrics_of
+from neighborhood import Analysis, Space, entry_text, spurious_score
+from runtime import Runtime
+
+CPU = Runtime("cpu", "fp32")
+
+
+@pytest.fixture
+def ask(output):
+    return lambda *argv: json.loads(output(neighbors, *argv, "--json", "--precision", "fp32"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@torch.no_grad()
+def test_search_equals_brute_force(tiny, kind):
+    base, oracle = open_model(tiny[kind]), transformers.AutoModel.from_pretrained(tiny[kind]).eval()
+    first, last = base.tokenizer.encode("").ids
+    entries = [i for i in range(base.tokenizer.get_vocab_size()) if i not in base.tokenizer.get_added_tokens_decoder()]
+    table = oracle(torch.tensor([[first, i, last] for i in entries])).last_hidden_state[:, 1]
+    words = ["book", "spielberg", "movie"]
+    found = Analysis(words, base, CPU, k=10).neighbors["before"]
+    for word, ids, similarities in zip(words, *found, strict=True):
+        own = base.tokenizer.encode(word).ids
+        vector = oracle(torch.tensor([own])).last_hidden_state[0, 1:-1].mean(0)
+        cosines = {i: torch.cosine_similarity(vector, row, 0).item() for i, row in zip(entries, table, strict=True)}
+        expected = sorted((i for i in cosines if [i] != own[1:-1]), key=lambda i: -cosines[i])[:10]
+        assert ids.tolist() == expected
+        assert similarities.tolist() == pytest.approx([cosines[i] for i in expected], abs=1e-5)
+
+
+def test_equation_1_worked_by_hand():
+    def two_classes(p):
+        return torch.tensor([[[1 - x, x] for x in p]])
+
+    # The changes are +0.7, -0.4 and +0.3: the mean size is 1.4 / 3, the size of the mean 0.6 / 3.
+    score, shift = spurious_score(two_classes([0.1, 0.9, 0.5]), two_classes([0.8, 0.5, 0.8]))
+    assert (score.item(), shift.item()) == pytest.approx((140 / 3, 20))
+    score, _ = spurious_score(torch.tensor([[[0.5, 0.3, 0.2]]]), torch.tensor([[[0.1, 0.4, 0.5]]]))
+    assert score.item() == pytest.approx(40)
+
+
+@pytest.mark.parametrize(("kind", "piece"), [("roberta", "Ġfilm"), ("xlm-roberta", "▁film")])
+def test_an_entry_keeps_its_leading_space(tiny, kind, piece):
+    tokenizer = open_model(tiny[kind]).tokenizer
+    assert entry_text(tokenizer, tokenizer.token_to_id(piece)) == " film"
+
+
+def test_the_cache_is_used_but_never_stale(tiny, ask, monkeypatch):
+    shutil.copytree(tiny["roberta"], "model")
+    query = ("--token", "book", "--model", "model")
+    first = ask(*query)
+    with monkeypatch.context() as patch:
+        patch.delattr(Space, "entry_vectors")
+        assert ask(*query) == first
+    os.truncate(next(Path("cache").iterdir()), 100)
+    assert ask(*query) == first
+
+    path = Path("model/model.safetensors")
+    stamp, tensors = path.stat(), {name: t.clone() for name, t in load_file(path).items()}
+    words, tokenizer = tensors["roberta.embeddings.word_embeddings.weight"], open_model("model").tokenizer
+    words[tokenizer.token_to_id("pan")] = words[tokenizer.token_to_id("book")]
+    save_file(tensors, path, {"format": "pt"})
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert ask(*query)[0]["before"][0]["token"] == "pan" != first[0]["before"][0]["token"]
+
+
+def test_the_whole_chain(trained, ask, output):
+    biased, ideal = trained("finetune", *LONGER), trained("finetune", *LONGER, "--unbiased")
+    train.main(["--method", "dfr", "--run", str(biased), "--fraction", "0.3", "--out", "dfr"])
+    assert metrics_of("dfr")["robust_accuracy"] > metrics_of(biased)["robust_accuracy"]
+
+    (report,) = ask("--token", "movie", "--run", biased, "--reference", ideal, "--k", 8, "--plot", "movie.png")
+    assert Path("movie.png").read_bytes().startswith(b"\x89PNG")
+    assert report["before"] != report["after"]
+    before, after = ([p_positive(n) for n in report[when]] for when in ("before", "after"))
+    changes = [b - a for a, b in zip(before, after, strict=True)]
+    assert report["spurious_score"] == pytest.approx(100 * sum(map(abs, changes)) / 8, abs=1e-3)
+    assert report["shift"] == pytest.approx(100 * abs(sum(changes)) / 8, abs=1e-3)
+    word = next(n for n in report["before"] if n["token"].isalpha())
+    judged = predict.Predictor(ideal, precision="fp32")(word["token"])[0]["probabilities"]["positive"]
+    assert p_positive(word) == pytest.approx(judged, abs=1e-4)
+
+    suspects = ask("--detect", "--run", biased, "--top", 100)
+    assert [s["score"] for s in suspects] == sorted((s["score"] for s in suspects), reverse=True)
+    movie = next(s for s in suspects if s["word"] == "movie")
+    assert (movie["label"], movie["share"]) == ("negative", 1)
+    assert movie["score"] == pytest.approx(
+        ask("--token", "movie", "--run", "dfr", "--reference", biased)[0]["spurious_score"], abs=1e-3
+    )
+    assert "before" in output(neighbors, "--detect", "--run", biased)
+    assert "␣" in output(neighbors, "--token", "movie", "--run", biased).rpartition("\n\n")[0]
+
+
+def p_positive(neighbor):
+    return neighbor["probability"] if neighbor["polarity"] == "positive" else 1 - neighbor["probability"]
+
+
+def test_search_in_chunks_gives_the_same_neighbors():
+    torch.manual_seed(0)
+    table = torch.nn.functional.normalize(torch.randn(2**20, 4))
+    found = neighborhood.search(table[:40], table, 1, torch.full((40,), 99), [3])
+    assert found.similarities.min() > 0.999
+    assert 3 not in found.ids
+    torch.testing.assert_close((table[found.ids[:, 0]] * table[:40]).sum(1), found.similarities[:, 0])
+
+
+@pytest.mark.parametrize("method", ["nfl-f", "nfl-pt"])
+def test_a_frozen_encoder_scores_zero_and_cannot_detect(trained, refusal, capsys, method):
+    run = str(trained(method))
+    capsys.readouterr()
+    neighbors.main(["--token", "movie", "--run", run, "--json"])
+    out, err = capsys.readouterr()
+    assert json.loads(out)[0]["spurious_score"] == 0 and "0 by construction" in err
+    assert "every score is 0" in refusal(neighbors, "--detect", "--run", run)
+
+
+def test_a_users_word_stays_text(tiny, output):
+    text = output(neighbors, "--token", r"$\x{$", "\x1b[2J", "--model", tiny["roberta"], "--plot", "a.svg")
+    assert "\x1b" not in text and r"\x1b[2J" in text
+    assert r"$\x{$" in Path("a.svg").read_text()
+
+
+def test_the_accuracy_figures_name_their_parts():
+    result = {"biased_accuracy": 0.9, "robust_accuracy": 0.7}
+    plots.by_encoder({"bert": {"nfl-cp": result}}, Path("3.svg"))
+    plots.by_lambda({"nfl-cp": {1: result, 15_000: result}}, Path("5.svg"))
+    assert "70.0" in Path("3.svg").read_text() and "15000" in Path("5.svg").read_text()
+
+
+def test_mistakes_exit_2(tiny, trained, refusal):
+    model = ("--model", tiny["bert"])
+    for argv, cause in [
+        ((), "--token --detect"),
+        (("--detect",), "either --run or --data"),
+        (("--token", " ", *model), "cannot read"),
+        (("--token", "你", *model), "cannot read"),
+        (("--token", "a", "--k", 0, *model), "--k 0"),
+        (("--token", "a", "--k", 10**6, *model), "--k 1000000"),
+        (("--token", "a", "--plot", "a.txt"), ".png"),
+        (("--token", "a", "--run", "absent"), "not a run folder"),
+        (("--token", "a", "--run", trained("nfl-f"), "--reference", trained("nfl-f", kind="bert")), "vocabulary"),
+    ]:
+        assert cause in refusal(neighbors, *argv)
