@@ -72,21 +72,29 @@ class Pretrained:
         place = f"encoder.layer.{layer[1]}." if layer else ""
         return f"{self.kind}.{place}{_HUB_NAMES[module]}{suffix}.{leaf}"
 
-    def encoder(self, dropout: float = 0.1) -> Encoder:
-        """A fresh copy in eval mode. Every tensor comes from the checkpoint, or this fails."""
-        with torch.device("meta"):
-            encoder = (Deberta if self.kind == "deberta" else Encoder)(replace(self.config, dropout=dropout))
+    def _stored(self) -> dict[str, Tensor]:
         stored = {}
         for name, tensor in read_tensors(_weights_file(self.name, self.revision)).items():
             name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))  # BERT's old spelling
             stored[f"{self.kind}.{name.removeprefix(self.kind + '.')}"] = tensor
-        state = {}
-        for name, wanted in encoder.state_dict().items():
-            found = stored.pop(self.hub_name(name), None)
-            if found is None or found.shape != wanted.shape:
-                problem = "is missing" if found is None else f"is {list(found.shape)}, not {list(wanted.shape)}"
-                raise UserError(f"{self.name}: the tensor {self.hub_name(name)} {problem}: use a whole checkpoint")
-            state[name] = found.to(torch.float32, copy=True)
+        return stored
+
+    def _take(self, stored: dict[str, Tensor], name: str, shape: tuple[int, ...]) -> Tensor:
+        found = stored.pop(self.hub_name(name), None)
+        if found is None or found.shape != shape:
+            problem = "is missing" if found is None else f"is {list(found.shape)}, not {list(shape)}"
+            raise UserError(f"{self.name}: the tensor {self.hub_name(name)} {problem}: use a whole checkpoint")
+        return found.to(torch.float32, copy=True)
+
+    def word_embeddings(self) -> Tensor:
+        return self._take(self._stored(), "words.weight", (self.config.vocabulary, self.config.hidden))
+
+    def encoder(self, dropout: float = 0.1) -> Encoder:
+        """A fresh copy in eval mode. Every tensor comes from the checkpoint, or this fails."""
+        with torch.device("meta"):
+            encoder = (Deberta if self.kind == "deberta" else Encoder)(replace(self.config, dropout=dropout))
+        stored = self._stored()
+        state = {name: self._take(stored, name, wanted.shape) for name, wanted in encoder.state_dict().items()}
         if extra := [name for name in stored if name.startswith(f"{self.kind}.encoder.")]:  # the rest are task heads
             raise UserError(f"{self.name}: config.json has no place for the tensor {extra[0]}: use a matching pair")
         encoder.load_state_dict(state, assign=True)

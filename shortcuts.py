@@ -69,7 +69,7 @@ def audit(counts: WordCounts, base: Pretrained, min_count: int = 5) -> list[Susp
     tokens = {word: encoding.ids for word, encoding in zip(frequent, pieces, strict=True) if encoding.ids}
     if not tokens or len(shares) < 2:
         return []
-    words, table = list(tokens), base.encoder().words.weight.data
+    words, table = list(tokens), base.word_embeddings()
     vectors = torch.stack([table[ids].mean(0) for ids in tokens.values()])
     labels = [leaning(counts[word], shares) for word in words]
     rows = torch.tensor([sum(counts[word].values()) for word in words], dtype=torch.float64)
@@ -88,7 +88,7 @@ def audit(counts: WordCounts, base: Pretrained, min_count: int = 5) -> list[Susp
         by_label[place, list(counts[words[i]])] = torch.tensor(list(counts[words[i]].values()), dtype=torch.float64)
     leans, variances = _log_odds(by_label, rows[anchors, None], prior)  # each [A, C]
     noise = variances[range(len(anchors)), [labels[i] for i in anchors]]
-    expected = _expected_leans(vectors, anchors, leans, noise, stems, torch.tensor(labels))
+    expected = _expected_leans(vectors, anchors, leans.float(), noise.float(), stems, torch.tensor(labels))
     scores = _surprise(hits, rows, expected, prior[labels])
 
     suspects: dict[int, Suspect] = {}
@@ -113,7 +113,7 @@ def _expected_leans(
 
     def kernel(some: Tensor | list[int]) -> Tensor:
         cosines = unit[some] @ unit[anchors].T
-        return ((cosines + cosines.relu().square()) / 2).double()
+        return (cosines + cosines.relu().square()) / 2
 
     # relu(C)² need not be positive definite, so this is no place for Cholesky's method.
     inverse = torch.linalg.inv(kernel(anchors) + torch.diag(noise + 0.05))  # [A, A]

@@ -34,10 +34,10 @@ def test_a_rare_label_can_be_a_words_label():
 
 def test_the_expected_lean_is_a_gaussian_process_that_leaves_the_word_out():
     torch.manual_seed(0)
-    vectors, leans, noise = torch.randn(9, 16), torch.randn(7, 3).double(), torch.rand(7).double()
+    vectors, leans, noise = torch.randn(9, 16), torch.randn(7, 3), torch.rand(7)
     stems, labels = [*range(8), 2], torch.tensor([0, 1, 2] * 3)  # word 7 is no anchor; word 8 is word 2's plural
     found = shortcuts._expected_leans(vectors, list(range(7)), leans, noise, stems, labels)
-    unit = torch.nn.functional.normalize(vectors - vectors[:7].mean(0)).double()
+    unit = torch.nn.functional.normalize(vectors - vectors[:7].mean(0))
     kernel = (unit @ unit.T + (unit @ unit.T).relu() ** 2) / 2
     for word, stem in enumerate(stems):
         rest = [i for i in range(7) if i != stem]
