@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+from statistics import fmean, stdev
+
+import pytest
+
+import reproduce
+from conftest import metrics_of, reviews, write_csv
+
+
+@pytest.fixture
+def scale(tiny):
+    def files(name, old, new):
+        sets = [[(text.replace(old, new), label) for text, label in reviews(n, n)] for n in (200, 60)]
+        return [f"--{name}", *(write_csv(f"{name}{i}.csv", rows) for i, rows in enumerate(sets))]
+
+    data = [*files("amazon", "", ""), *files("jigsaw", "toy", "people black"), *files("sst2", "toy", "spielberg")]
+    return [*data, "--quick", "--model", tiny["roberta"], "--epochs", 1, "--precision", "fp32"]
+
+
+def test_everything_is_made_and_a_second_call_trains_nothing(scale, tiny, output):
+    more = ("--lambdas", 7, "--encoders", tiny["roberta"], "./absent")
+    output(reproduce, *scale, *more)
+    report = Path("out/quick/report.md").read_text()
+    assert all(f"## Table {n}" in report for n in range(2, 8))
+    assert all(f"## Figure {n}" in report for n in (1, 3, 4, 5))
+    assert "Left out: the model ./absent" in report
+    assert len(list(Path("out/quick").glob("*.png"))) == 5
+
+    stamps = {path: os.stat(path).st_mtime_ns for path in Path("out").rglob("*.safetensors")}
+    assert output(reproduce, "table5", *scale).strip() in report
+    assert stamps == {path: os.stat(path).st_mtime_ns for path in Path("out").rglob("*.safetensors")}
+
+
+def test_a_row_holds_the_mean_and_spread_beside_the_papers_figure(scale, output):
+    table = output(reproduce, "table5", *scale, "--data", "jigsaw", "--seeds", 1, 2)
+    robust = [100 * metrics_of(f"out/quick/jigsaw/dfr-100/seed-{seed}")["robust_accuracy"] for seed in (1, 2)]
+    row = next(line for line in table.splitlines() if "DFR 100%" in line).split(" | ")
+    assert (row[3], row[-1]) == (f"{fmean(robust):.1f} ± {stdev(robust):.1f}", "85.9 / 78.0 |")
+
+
+def test_mistakes_are_refused_before_any_training(scale, refusal):
+    assert "table9" in refusal(reproduce, "table9", *scale)
+    assert "Amazon" in refusal(reproduce, "figure1", *scale, "--data", "jigsaw")
+    assert "absent.csv" in refusal(reproduce, *scale, "--sst2", "absent.csv", "absent.csv")
+    assert not os.path.exists("out")
+
+
+def test_a_word_cannot_break_a_markdown_table():
+    assert reproduce._markdown([["a"], ["$|<b>\n"]]).splitlines()[-1] == r"| \$\|\<b\>\\n |"
