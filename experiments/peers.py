@@ -1,0 +1,87 @@
+"""The benchmark's peers, written with `transformers` as its users would.
+
+recipe     what the paper's authors ran: fp32, 4 batches of 8, one forward pass for each vocabulary entry
+tuned      bf16, SDPA, fused AdamW, batches padded to their longest text, a batched vocabulary pass
+best       the same code as tuned: bench.py hands it batches grouped by length
+compiled   best, under torch.compile
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import Tensor, nn
+
+Texts = Sequence[tuple[list[int], int]]  # token ids and a label
+
+
+def build(peer: str, task: str, name: str, classes: int, device: torch.device, bf16: bool) -> Callable[[Texts], Any]:
+    """A function that does the task on one batch."""
+    recipe = peer == "recipe"
+    bf16, training = bf16 and not recipe, task not in ("predict", "vocabulary")
+    frozen_type = torch.bfloat16 if bf16 else torch.float32
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        name,
+        num_labels=classes,
+        attn_implementation="eager" if recipe else "sdpa",
+        dtype=torch.float32 if training else frozen_type,
+    ).to(device)
+    encoder, pad = model.base_model, model.config.pad_token_id
+    frozen = copy.deepcopy(encoder).to(frozen_type).requires_grad_(False) if task == "nfl-co" else None
+    weights = [m.weight for m in encoder.modules() if isinstance(m, nn.Linear | nn.Embedding) and task == "nfl-cp"]
+    initial = [w.detach().clone() for w in weights]
+    if task == "nfl-pt":
+        import peft
+
+        model = peft.get_peft_model(model, peft.PrefixTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=40))
+    if peer == "compiled":
+        for module in filter(None, (encoder, frozen)):
+            module.compile(dynamic=True)
+    model.to(device).train(training)
+    parameters = [p for p in model.parameters() if p.requires_grad]
+    optimizer = torch.optim.AdamW(parameters, 3e-5, weight_decay=0.0, fused=None if recipe else True)
+
+    def padded(texts: Texts) -> dict[str, Tensor]:
+        ids = nn.utils.rnn.pad_sequence([torch.tensor(t) for t, _ in texts], batch_first=True, padding_value=pad)
+        return {"input_ids": ids.to(device), "attention_mask": (ids != pad).long().to(device)}
+
+    def parts(texts: Texts, size: int) -> list[Texts]:
+        return [texts[start : start + size] for start in range(0, len(texts), size)] if recipe else [texts]
+
+    def loss_of(texts: Texts) -> Tensor:
+        inputs, labels = padded(texts), torch.tensor([label for _, label in texts], device=device)
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            output = model(**inputs, labels=labels, output_hidden_states=frozen is not None)
+        penalty = sum((w - w0).square().sum() for w, w0 in zip(weights, initial, strict=True))
+        if frozen is not None:
+            before, mask = frozen(**inputs).last_hidden_state.float(), inputs["attention_mask"]
+            distance = 1 - F.cosine_similarity(output.hidden_states[-1].float(), before, dim=-1)
+            penalty = ((distance * mask).sum(1) / mask.sum(1)).mean()
+        return output.loss + 100 * penalty
+
+    def step(texts: Texts) -> Tensor:
+        total = torch.zeros((), device=device)
+        for part in parts(texts, 8):
+            loss = loss_of(part) * len(part) / len(texts)
+            loss.backward()
+            total += loss.detach()
+        nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return total
+
+    @torch.inference_mode()
+    def predict(texts: Texts) -> Tensor:
+        return torch.cat([model(**padded(part)).logits for part in parts(texts, 8)]).float().cpu()
+
+    @torch.inference_mode()
+    def vocabulary(texts: Texts) -> Tensor:
+        rows = (torch.tensor([t for t, _ in part], device=device) for part in parts(texts, 1))
+        return torch.cat([encoder(ids).last_hidden_state[:, 1] for ids in rows]).float()
+
+    return {"predict": predict, "vocabulary": vocabulary}.get(task, step)
