@@ -52,7 +52,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "finetune": _SHORT,
         "nfl-f": _SHORT | {"epochs": 50, "dropout": 0.0},
         "nfl-co": _SHORT | {"lam": 10},
-        "nfl-cp": _SHORT | {"lam": 100, "bias_lr": 1e-3},
+        "nfl-cp": _SHORT | {"lam": 1, "bias_lr": 1e-3},
         "nfl-pt": _SHORT | {"epochs": 3, "lr": 1e-2},
     },
 }
