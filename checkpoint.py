@@ -56,7 +56,7 @@ class Pretrained:
     """M_θ₀, as `open_model` finds it. Its weights are fetched only when asked for."""
 
     name: str  # on the Hub, or an absolute path
-    revision: str  # the Hub's commit, or the hash of a folder's weights
+    revision: str  # the Hub's commit, or the hash of a folder's files
     hub_config: dict[str, Any]
     config: Config
     tokenizer: Tokenizer
@@ -104,6 +104,8 @@ class Pretrained:
 def open_model(name: str, revision: str | None = None) -> Pretrained:
     """A folder, or a model on the Hub. What is cached is used without asking the network."""
     local = Path(name).is_dir()
+    if local and (Path(name) / "run.json").exists():
+        raise UserError(f"{name} is a run, not a pretrained model: give it to --run, or export it with predict.py")
     if local:
         name = str(Path(name).resolve())
     elif not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
@@ -115,14 +117,22 @@ def open_model(name: str, revision: str | None = None) -> Pretrained:
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{config_file} does not describe a model ({error!r}): fetch it again") from error
     if local:
-        with _weights_file(name, None).open("rb") as file:
-            revision = hashlib.file_digest(file, "sha256").hexdigest()
+        revision = digest(_weights_file(name, None), config_file, _fetch(name, None, "tokenizer.json", "spm.model"))
     else:
         revision = config_file.parent.name  # the cache keeps each commit in a folder of its name
     tokenizer = _tokenizer(_fetch(name, revision, "tokenizer.json", "spm.model"))
     if tokenizer.get_vocab_size() > config.vocabulary or len(tokenizer.encode("").ids) != 2:
         raise UserError(f"{name}: the tokenizer does not fit the model: use the one it was trained with")
     return Pretrained(name, revision, hub_config, config, tokenizer)
+
+
+def digest(*paths: Path) -> str:
+    """One hash of these files' contents."""
+    whole = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
 
 
 def _fetch(name: str, revision: str | None, *filenames: str) -> Path:
@@ -255,7 +265,10 @@ def write_for_transformers(
         "model_max_length": max_length,
         "pad_token": base.tokenizer.id_to_token(config.get("pad_token_id", int(base.kind == "roberta"))),
     }
+    tokenizer = Tokenizer.from_str(base.tokenizer.to_str())
+    cleaning = [normalizers.Replace(Regex("\r\n?"), "\n"), normalizers.NFC(), normalizers.Strip()]  # as clean_text does
+    tokenizer.normalizer = normalizers.Sequence(cleaning + [n for n in [base.tokenizer.normalizer] if n is not None])
     write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
-    (folder / "tokenizer.json").write_text(base.tokenizer.to_str(), encoding="utf-8")
+    (folder / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config, indent=2))
     (folder / "config.json").write_text(json.dumps(config, indent=2))

@@ -3,6 +3,7 @@
 import bisect
 import random
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +16,8 @@ from encoder import Batch
 from errors import UserError
 
 Tokens = NDArray[np.int32]  # one text's ids, with its first and last special token
+# \w lacks the combining marks, without which Hindi or vowelled Arabic falls apart.
+LETTER = r"[\w" + "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M") + "]"
 _T = TypeVar("_T")
 
 
@@ -33,7 +36,7 @@ class Plant(NamedTuple):
 
 def holds(word: str, examples: Iterable[Example]) -> list[bool]:
     """Which examples hold the word: whole, in any case, with or without a plural s."""
-    search = re.compile(rf"(?<!\w){re.escape(word.lower())}s?(?!\w)").search
+    search = re.compile(rf"(?<!{LETTER}){re.escape(word.lower())}s?(?!{LETTER})").search
     return [search(e.text.lower()) is not None for e in examples]
 
 

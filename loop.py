@@ -72,8 +72,7 @@ def fit(
             for epoch in range(len(history), s.epochs):
                 done = step - epoch * steps_per_epoch
                 model.train()
-                stepper.capture(_batches(train, features, s, runtime, epoch, done))
-                for inputs, targets in _batches(train, features, s, runtime, epoch, done):
+                for inputs, targets in stepper.prepare(_batches(train, features, s, runtime, epoch, done)):
                     loss_sum += stepper(inputs, targets, step, _rate(step, steps, s.warmup))
                     step += 1
                     bar.update()

@@ -134,7 +134,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             print(json.dumps(reports, indent=2))
         else:
             tables = [_neighbor_table(report, args.top or args.k or 20) for report in reports]
-            print(*tables, f"{cli.SPACE} marks a leading space: the entry starts a word in running text", sep="\n\n")
+            legend = f"{cli.SPACE} marks a leading space: the entry starts a word in running text"
+            print(*tables, *[legend] * any(cli.SPACE in table for table in tables), sep="\n\n")
         if args.plot:
             plots.neighborhoods(analysis, runtime, args.plot)
             _log.info(f"wrote {args.plot}")

@@ -127,6 +127,6 @@ class Objective(nn.Module):
         """
         if self.clip_penalty:
             add_parameter_penalty_gradient(self.weights, self.initial, self.lam)
-        nn.utils.clip_grad_norm_(self.model.trained().values(), 1.0, foreach=True)
+        nn.utils.clip_grad_norm_(self.model.trained().values(), 1.0)
         if not self.clip_penalty:
             add_parameter_penalty_gradient(self.weights, self.initial, self.lam)

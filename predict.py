@@ -8,6 +8,7 @@ python predict.py --run out/nfl-cp --export my-model
 import csv
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -43,6 +44,8 @@ class Predictor:
         labels, source = self.run.labels, iter(texts)
         truncated = empty = 0
         while chunk := list(islice(source, _TEXTS_AT_ONCE)):
+            if odd := [text for text in chunk if not isinstance(text, str)]:
+                raise UserError(f"a text must be a string, not {type(odd[0]).__name__}: give '' for a missing one")
             cleaned = [clean_text(text, "the input") for text in chunk]
             tokens, cut = tokenize(self.run.base.tokenizer, [text for text in cleaned if text], self.run.max_length)
             truncated, empty = truncated + cut, empty + len(chunk) - len(tokens)
@@ -67,7 +70,7 @@ def _write(
 ) -> None:
     """Each row is the user's values and their result."""
     if form == ".jsonl":
-        file.writelines(json.dumps(result) + "\n" for _, result in rows)
+        file.writelines(json.dumps(r | {"columns": dict(zip(columns, v, strict=True))}) + "\n" for v, r in rows)
     elif form == ".json":
         file.write("[")
         file.writelines(f"{',' * (i > 0)}\n  {json.dumps(result)}" for i, (_, result) in enumerate(rows))
@@ -87,12 +90,31 @@ def _write(
             writer.writerow([*map(_as_text, [*values, r["label"] or ""]), *probabilities])
 
 
+def _output_form(out: Path, as_json: bool, source: str | None) -> str:
+    """The format to write, once it is sure that nothing but earlier predictions would be replaced."""
+    form = out.suffix.lower()
+    if as_json and form not in (".csv", ".tsv"):
+        form = ".json"
+    elif as_json or form not in (".csv", ".tsv", ".json", ".jsonl"):
+        raise UserError(
+            f"--out {out}: give a name that ends in {'.json' if as_json else '.csv, .tsv, .json or .jsonl'}"
+        )
+    if out.exists():
+        if not out.is_file() or (source and os.path.exists(source) and out.samefile(source)):
+            raise UserError(f"--out would replace {out}, which is --data or no ordinary file: choose another name")
+        with out.open("rb") as file:
+            first = file.readline() + file.readline()
+        if first.strip(b"[]\r\n") and b"predicted_label" not in first and b'"probabilities"' not in first:
+            raise UserError(f"--out would replace {out}, which holds no predictions: delete it, or choose another name")
+    return form
+
+
 def _parser() -> cli.Parser:
     parser = cli.Parser(__doc__)
     parser.add_argument("texts", nargs="*", metavar="TEXT", help="texts to label")
     parser.add_argument("--run", required=True, help="a run folder that train.py wrote")
     parser.add_argument("--data", metavar="FILE", help="label this file's texts")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="write a .csv or .tsv with your columns, or .json(l)")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="a .csv, .tsv or .jsonl with your columns, or .json")
     parser.add_argument("--json", action="store_true", help="print or write a JSON list")
     parser.add_argument("--export", metavar="FOLDER", help="write the model as transformers loads it")
     parser.add_file_flags(labels=False)
@@ -105,15 +127,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     with cli.reporting(parser):
         if bool(args.texts) + bool(args.data) + bool(args.export) != 1:
             raise UserError("give one of: texts to label, --data FILE, --export FOLDER")
+        if args.export and args.out:
+            raise UserError("--export names its own folder: leave out --out")
+        if len(args.texts) == 1 and os.path.isfile(args.texts[0]):
+            _log.warning(f"labelling the name {args.texts[0]!r} itself: for the file's texts, use --data")
         if args.export:
             open_run(args.run).export(args.export)
-            print(cli.printable(f'wrote {args.export}: load it with transformers.pipeline("text-classification", ...)'))
+            loading = f'transformers.pipeline("text-classification", {json.dumps(args.export)}, truncation=True)'
+            print(cli.printable(f"wrote {args.export}: load it with {loading}"))
             return
-        form = ".json" if args.json else args.out.suffix.lower() if args.out else "lines"
-        if form not in ("lines", ".csv", ".tsv", ".json", ".jsonl"):
-            raise UserError(f"--out {args.out}: give a name that ends in .csv, .tsv, .json or .jsonl")
-        if args.out and args.data and args.out.exists() and args.out.samefile(args.data):
-            raise UserError("--out would replace --data: choose another name")
+        form = _output_form(args.out, args.json, args.data) if args.out else ".json" if args.json else "lines"
 
         columns, at = ["text"], 0
         rows: Iterable[list[str]] = ([text] for text in args.texts)
@@ -130,7 +153,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             _write(sys.stdout, form, columns, chain(first, results), predictor.run.labels)
             return
         encoding = "utf-8-sig" if form in (".csv", ".tsv") else "utf-8"  # Excel needs the mark
-        with atomic(args.out) as path, path.open("w", encoding=encoding, newline="") as file:
+        with atomic(args.out.resolve()) as path, path.open("w", encoding=encoding, newline="") as file:
             _write(file, form, columns, results, predictor.run.labels)
         _log.info(f"wrote {args.out}")
 

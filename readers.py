@@ -3,9 +3,10 @@
 import codecs
 import csv
 import json
+import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from errors import UserError, import_extra
 MAX_TEXT = 1_000_000  # characters
 _USUAL = {"text": ("text", "sentence", "review", "comment_text"), "label": ("label", "sentiment", "target", "class")}
 _Rows = Iterator[tuple[int, list[str]]]  # each with the line it starts on; the header comes first
+_log = logging.getLogger("nfl")
 
 
 def clean_text(text: str, where: str) -> str:
@@ -29,7 +31,7 @@ def clean_text(text: str, where: str) -> str:
 
 
 def _name(column: str) -> str:
-    return "_".join(unicodedata.normalize("NFC", column).casefold().split())
+    return "_".join(unicodedata.normalize("NFC", column).replace("\ufeff", "").strip('" ').casefold().split())
 
 
 class Table:
@@ -53,9 +55,16 @@ class Table:
         if header is None:
             raise UserError(f"{path} is empty: it needs a header and rows")
         self.columns = [column.strip() for column in header[1]]
+        if any("\0" in column or column.startswith(("ï»¿", "ÿþ")) for column in self.columns):
+            raise UserError(f"{path} is not {encoding or 'UTF-8'} text: try --encoding utf-8, utf-16 or utf-16-le")
 
     def __iter__(self) -> _Rows:
-        return (row for row in self._rows if row[1] != self.columns)  # joined files repeat their header
+        names = [_name(column) for column in self.columns]
+        for number, values in self._rows:  # joined files repeat their header
+            if len(names) == 1 or any(
+                _name(value[:200]) != name[:200] for value, name in zip(values, names, strict=True)
+            ):
+                yield number, values
 
     def column(self, role: str, given: str | None, usual: str | None = None) -> int:
         """The index of the "text" or "label" column: the one `given`, else `usual`, else a common name."""
@@ -98,8 +107,20 @@ def _delimiter(path: Path, head: list[str], text_column: str | None) -> str:
         if fit(line, delimiter)[0]:
             if number == filled[0][0]:
                 return delimiter
-            raise UserError(f"{path}: the header seems to be in row {number}: delete the title rows above it")
+            # A label may be called "review" too. A header also names a label, or is wider than a title.
+            labelled = any(_name(cell) in _USUAL["label"] for cell in line.split(delimiter))
+            if labelled or fit(line, delimiter)[1] > fit(filled[0][1].rstrip(f"{delimiter}\r\n"), delimiter)[1]:
+                raise UserError(f"{path}: the header seems to be in row {number}: delete the title rows above it")
     return max(",\t;|", key=lambda d: fit(filled[0][1], d)) if filled else ","
+
+
+def _is_unquoted(lines: Iterable[str], well_quoted: Callable[[str], object]) -> bool:
+    """Whether a TSV file is of the kind that quotes nothing: every line is a whole row, and some quote is bare."""
+    tabs, bare = set(), False
+    for line in filter(str.strip, lines):
+        tabs.add(line.count("\t"))
+        bare = bare or ('"' in line and not well_quoted(line))
+    return bare and len(tabs) == 1
 
 
 def _delimited(path: Path, encoding: str | None, text_column: str | None) -> _Rows:
@@ -114,14 +135,17 @@ def _delimited(path: Path, encoding: str | None, text_column: str | None) -> _Ro
             yield line
 
     number, width = 1, 0
+    endings: set[str] = set()  # of rows, which mostly end in their label
     try:
         d = _delimiter(path, head, text_column)
         # csv's strict mode would also refuse a space after a closing quote, so quotes are checked here.
         field = rf' *+(?:"(?:[^"]++|"")*+" *+|(?!")[^{d}\r\n]*+)'
         well_quoted = re.compile(rf"{field}(?:[{d}]{field})*+\s*").fullmatch
-        for values in csv.reader(remember(chain(head, lines)), delimiter=d, skipinitialspace=True):
+        bare = d == "\t" and _is_unquoted(_lines(path, encoding), well_quoted)
+        source = remember(chain(head, lines))
+        for values in csv.reader(source, delimiter=d, skipinitialspace=True, quotechar=None if bare else '"'):
             raw = "".join(record)
-            if '"' in raw and not well_quoted(raw):
+            if '"' in raw and not bare and not well_quoted(raw):
                 raise UserError(
                     f'{path}, row {number}: a broken quote: close the quoted text, and write a " inside it as ""'
                 )
@@ -132,6 +156,10 @@ def _delimited(path: Path, encoding: str | None, text_column: str | None) -> _Ro
                     f"{path}, row {number}: {len(values)} values under {width} columns:"
                     f" put quotes around a text that holds {d!r}, and keep the header in the first row"
                 )
+            if values and values[-1].strip() and len(endings) < 100:
+                endings.add(d + values[-1].strip())
+            if any(line.rstrip().endswith(tuple(endings)) for line in record[:-1]):
+                _log.warning(f"{path}, row {number}: a quoted text holds lines that look like rows: is a quote astray?")
             yield number, values[:width] + [""] * (width - len(values))
             number += len(record)
             record.clear()
@@ -144,6 +172,8 @@ def _delimited(path: Path, encoding: str | None, text_column: str | None) -> _Ro
 def _cell(value: Any) -> str:
     if value is None or value != value:  # null or NaN
         return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
 
 
@@ -167,11 +197,15 @@ def _json_lines(path: Path, encoding: str | None) -> _Rows:
 
 def _parquet(path: Path) -> _Rows:
     arrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
+
+    def cells(column: Any) -> list[Any]:  # Python's times have no nanoseconds
+        return (column.cast(arrow.string()) if arrow.types.is_temporal(column.type) else column).to_pylist()
+
     try:
         with parquet.ParquetFile(path) as file:
             yield 0, file.schema_arrow.names
-            batches = (zip(*(c.to_pylist() for c in b.columns), strict=True) for b in file.iter_batches(4096))
+            batches = (zip(*map(cells, b.columns), strict=True) for b in file.iter_batches(4096))
             for number, values in enumerate(chain.from_iterable(batches), 1):
                 yield number, [_cell(value) for value in values]
-    except arrow.ArrowException as error:
+    except (arrow.ArrowException, ValueError) as error:
         raise UserError(f"{path} is not a whole Parquet file ({error}): write it again") from error

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from checkpoint import Pretrained, open_model, read_tensors, write_for_transformers, write_tensors
+from checkpoint import Pretrained, digest, open_model, read_tensors, write_for_transformers, write_tensors
 from errors import UserError
 from nfl import Classifier
 from settings import Settings, flag
@@ -54,8 +54,22 @@ def _holds_run(folder: Path) -> bool:
     return any((folder / name).exists() for name in _FILES)
 
 
+def _read_progress(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A state file's run.json, and how far it has come."""
+    try:
+        with safe_open(path, "pt") as file:
+            return json.loads(file.metadata()["run"]), json.loads(file.metadata()["progress"])
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is truncated or damaged: restore it, or delete it to start afresh") from error
+
+
+def _likeness(state: Path, settings: Settings) -> int:
+    saved = _read_progress(state)[0]["settings"]
+    return sum(saved.get(name) == value for name, value in json.loads(json.dumps(asdict(settings))).items())
+
+
 @contextmanager
-def claim_folder(out: str | Path | None, method: str, resume: bool) -> Iterator[Path]:
+def claim_folder(out: str | Path | None, settings: Settings, resume: bool) -> Iterator[Path]:
     """The folder to train into, locked against a second trainer: `out`, else the next free out/METHOD-N."""
     folders: Iterable[Path]
     if out is not None:
@@ -64,9 +78,11 @@ def claim_folder(out: str | Path | None, method: str, resume: bool) -> Iterator[
             cure = "choose another --out" if _finished(Path(out)) else "add --resume, or choose another --out"
             raise UserError(f"{out} already holds a run: {cure}")
     else:
+        method = settings.method
         stopped = [f for f in Path("out").glob(f"{method}*/{_STATE}") if resume and not _finished(f.parent)]
         names = (Path("out") / (method if n == 1 else f"{method}-{n}") for n in count(1))
-        folders = [max(stopped, key=os.path.getmtime).parent] if stopped else (f for f in names if not _holds_run(f))
+        stopped.sort(key=lambda state: (_likeness(state, settings), os.path.getmtime(state)))
+        folders = [stopped[-1].parent] if stopped else (f for f in names if not _holds_run(f))
     for folder in folders:
         new, lock = not folder.exists(), FileLock(folder / ".lock")
         try:
@@ -91,9 +107,12 @@ def claim_folder(out: str | Path | None, method: str, resume: bool) -> Iterator[
                 folder.rmdir()  # only if nothing came of it
 
 
-def describe(settings: Settings, base: Pretrained, labels: list[str], data_hash: str) -> dict[str, Any]:
-    """The content of run.json."""
+def describe(
+    settings: Settings, base: Pretrained, labels: list[str], data_hash: str, source: "Run | None"
+) -> dict[str, Any]:
+    """The content of run.json. `source` is the run whose head DFR replaces."""
     record = {"format": FORMAT, "model": base.name, "revision": base.revision, "labels": labels}
+    record |= {"source_hash": digest(source.folder / "weights.safetensors")} if source else {}
     return json.loads(json.dumps(record | {"settings": asdict(settings), "data_hash": data_hash}))
 
 
@@ -106,6 +125,7 @@ def _check_same(folder: Path, saved: dict[str, Any], record: dict[str, Any]) -> 
         if name not in moved and saved["settings"].get(name) != value
     ]
     changes += ["the base model differs"] * (saved["revision"] != record["revision"])
+    changes += ["the weights of --run differ"] * (saved.get("source_hash") != record.get("source_hash"))
     changes += ["the data differ"] * (saved["data_hash"] != record["data_hash"])
     if changes:
         raise UserError(f"cannot resume {folder}: {', '.join(changes)}: repeat its command, or choose another --out")
@@ -128,13 +148,7 @@ def load_state(folder: Path, record: dict[str, Any]) -> tuple[dict[str, Any], di
     """What `save_state` was given, or None if nothing is saved."""
     if not (folder / _STATE).exists():
         return None
-    try:
-        with safe_open(folder / _STATE, "pt") as file:
-            saved, progress = (json.loads(file.metadata()[key]) for key in ("run", "progress"))
-    except (SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise UserError(
-            f"{folder / _STATE} is truncated or damaged: restore it, or delete it to start afresh"
-        ) from error
+    saved, progress = _read_progress(folder / _STATE)
     _check_same(folder, saved, record)
     return progress, {name: tensor.clone() for name, tensor in read_tensors(folder / _STATE).items()}
 
@@ -230,6 +244,6 @@ def open_run(folder: str | Path) -> Run:
     if gone or (base := open_model(model, revision)).revision != revision:
         raise UserError(
             f"{folder} was trained from {model}, which has {'moved' if gone else 'changed'}:"
-            ' set "model" in its run.json to a folder with the same weights'
+            ' set "model" in its run.json to a folder with the same files'
         )
     return Run(folder, settings, labels, base)

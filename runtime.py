@@ -265,7 +265,9 @@ class Stepper:
             group["lr"] = group["lr"].fill_(peak * rate) if self.runtime.cuda_graphs else peak * rate
         seed = (self.seed, step, self.runtime.rank)  # dropout depends on nothing that a resumed run could lack
         if self.runtime.device.type != "cpu":
-            torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+            torch.get_device_module(self.runtime.device).manual_seed(
+                int(np.random.SeedSequence(seed).generate_state(1)[0])
+            )
         inputs, targets = self.runtime.send(inputs), self.runtime.send(targets)
         if not self.runtime.cuda_graphs:
             return self._step(inputs, targets, seed)
@@ -283,13 +285,14 @@ class Stepper:
         self.optimizer.zero_grad()
         return loss.detach()
 
-    def capture(self, batches: Iterable[tuple[Batch | Tensor, Targets]]) -> None:
-        """With CUDA graphs on, record one for each new shape among the coming batches."""
+    def prepare(self, batches: Iterable[tuple[Batch | Tensor, Targets]]) -> Iterable[tuple[Batch | Tensor, Targets]]:
+        """The batches again. With CUDA graphs on, they are packed ahead, and each new shape gets its graph."""
         if not self.runtime.cuda_graphs:
-            return
+            return batches
+        batches = list(batches)
         new = {shapes: batch for batch in batches if (shapes := _shapes(*batch)) not in self.graphs}
         if not new:
-            return
+            return batches
         side = torch.cuda.Stream()
         with self.undone():
             for shapes in sorted(new, key=lambda s: -s[0].numel()):  # the largest first: the rest reuse its memory
@@ -302,6 +305,7 @@ class Stepper:
                 with torch.cuda.graph(graph, pool=self.pool):
                     loss = self._step(inputs, targets)
                 self.graphs[shapes] = graph, _flat(inputs, targets), loss
+        return batches
 
     @contextmanager
     def undone(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from errors import UserError
+from readers import clean_text
 
 METHODS = ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt", "dfr")
 DEFAULT_MODEL = "FacebookAI/roberta-base"
@@ -73,6 +74,17 @@ _RANGES = {
 }
 
 
+_OF_TRAINING = ("epochs", "batch_size", "dropout", "head_lr", "warmup")
+UNUSED = {  # the settings that make no difference to a method
+    "finetune": ("lam", "prompts"),
+    "nfl-f": ("lam", "prompts", "lr", "bias_lr"),
+    "nfl-co": ("prompts",),
+    "nfl-cp": ("prompts",),
+    "nfl-pt": ("lam", "bias_lr"),
+    "dfr": ("lam", "prompts", "lr", "bias_lr", "model", "max_length", *_OF_TRAINING),
+}
+
+
 def flag(name: str) -> str:
     return "--lambda" if name == "lam" else "--" + name.replace("_", "-")
 
@@ -95,6 +107,8 @@ def make_settings(method: str, preset: str = "practical", **given: Any) -> Setti
         raise UserError("--run and --fraction belong to --method dfr; to continue a run use --out RUN --resume")
     if "auto" in given.get("debias", ()) and len(given["debias"]) > 1:
         raise UserError("--debias takes either auto or words, not both")
-    if any(not word.strip() for word in given.get("watch", ()) + given.get("debias", ())):
-        raise UserError("--watch and --debias take words, and one is empty")
+    for name in {"watch", "debias"} & set(given):
+        given[name] = tuple(clean_text(word, flag(name)) for word in given[name])
+        if not all(given[name]):
+            raise UserError(f"{flag(name)} takes words, and one is empty")
     return Settings(method, preset, **PRESETS[preset].get(method, {}) | given)

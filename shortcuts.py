@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from checkpoint import Pretrained
-from data import Example, holds
+from data import LETTER, Example, holds
 
 WordCounts = Mapping[str, Mapping[int, int]]  # {word: {label: rows}}, without the zeros
 _ANCHORS = 2500
@@ -34,7 +34,7 @@ def count_words(examples: Sequence[Example]) -> WordCounts:
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     written: Counter[str] = Counter()
     for example in examples:
-        words = set(re.findall(r"\w+", example.text.lower()))
+        words = set(re.findall(LETTER + "+", example.text.lower()))
         written.update(words)
         counts[example.label].update(words | {word[:-1] for word in words if word.endswith("s")})
     by_word: dict[str, dict[int, int]] = defaultdict(dict)

@@ -70,6 +70,8 @@ def load_dataset(data: str, test: str | None, form: FileFormat, seed: int) -> Da
     if shared := sum(e.text in seen for e in dataset.test):
         _log.warning(f"{shared:,} test rows also occur in the training rows, which flatters the test accuracy")
     counts = Counter(e.label for e in dataset.train).most_common()
+    shown = ", ".join(f"{dataset.labels[label][:40]!r} {rows:,}" for label, rows in counts[:20])
+    _log.info(f"{len(counts):,} classes, with their rows: {shown}" + ", ..." * (len(counts) > 20))
     (common, most), (rare, fewest) = counts[0], counts[-1]
     if most >= 10 * fewest:
         _log.warning(
@@ -82,7 +84,9 @@ def load_dataset(data: str, test: str | None, form: FileFormat, seed: int) -> Da
 def label_key(label: str) -> str:
     """What all spellings of a label share: `Positive` and `positive`, or `1` and `1.0`."""
     whole = re.fullmatch(r"([+-]?[0-9]{1,18})(?:\.0*|,00?)?", label)
-    return str(int(whole[1])) if whole else " ".join(label.casefold().split())
+    if whole:
+        return str(int(whole[1]))
+    return label.rstrip("0") if re.fullmatch(r"-?[0-9]+\.[0-9]+", label) else " ".join(label.casefold().split())
 
 
 def parse_plants(specs: Sequence[str], labels: Sequence[str]) -> list[Plant]:
@@ -136,11 +140,12 @@ def _read(path: Path, form: FileFormat, labels: list[str] | None = None) -> tupl
                 )
 
     keys = {spelling: label_key(spelling) for spelling in first_row}
-    named = {key for key in keys.values() if not re.fullmatch(r"-?\d+", key)}
-    if named <= {"na", "n/a", "#n/a", "nan", "null"}:  # among numbers, these are how R, Excel and SQL write a gap
-        keys = {spelling: key for spelling, key in keys.items() if key not in named}
-        no_label += sum(label not in keys for _, label in rows)
-        rows = [row for row in rows if row[1] in keys]
+    gaps = {"#n/a", "nan", "null", "\\n"}  # as Excel, pandas and SQL write a missing value
+    if all(re.fullmatch(r"[-\d.,]+|true|false|n/?a|none", key) for key in set(keys.values()) - gaps):
+        gaps |= {"na", "n/a", "none"}  # among names, these may be classes
+    keys = {spelling: key for spelling, key in keys.items() if key not in gaps}
+    no_label += sum(label not in keys for _, label in rows)
+    rows = [row for row in rows if row[1] in keys]
     if no_text or no_label:
         _log.warning(f"{path}: skipped {no_text:,} rows with no text and {no_label:,} with no label")
     if not rows:

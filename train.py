@@ -26,7 +26,7 @@ from loop import Rows, best_epoch, fit
 from metrics import measure
 from nfl import FROZEN_ENCODER, Classifier
 from runtime import Runtime
-from settings import DEFAULT_MODEL, METHODS, PRESETS, Settings, make_settings
+from settings import DEFAULT_MODEL, METHODS, PRESETS, UNUSED, Settings, flag, make_settings
 from sources import DEFAULT_PLANTS, Dataset, FileFormat, label_key, load_dataset, parse_plants
 
 _log = logging.getLogger("nfl")
@@ -38,13 +38,14 @@ def train(
     """Train and test one model. Returns its run folder and its metrics."""
     runtime = runtime or Runtime()
     with runtime.distributed(), ExitStack() as cleanup:
-        folder = runtime.on_first(lambda: cleanup.enter_context(runs.claim_folder(out, settings.method, resume)))
+        folder = runtime.on_first(lambda: cleanup.enter_context(runs.claim_folder(out, settings, resume)))
         return folder, _train(settings, folder, runtime)
 
 
 def _train(s: Settings, folder: Path, runtime: Runtime) -> dict[str, Any]:
     source = _dfr_source(s) if s.method == "dfr" else None
-    dataset = load_dataset(s.data, s.test, FileFormat(s.text_column, s.label_column, s.encoding), s.seed)
+    split_seed = source.settings.seed if source else s.seed  # DFR must not test on what its encoder learnt from
+    dataset = load_dataset(s.data, s.test, FileFormat(s.text_column, s.label_column, s.encoding), split_seed)
     s = replace(s, plant=DEFAULT_PLANTS.get(s.data, ()) if s.plant is None else s.plant)
     plants = parse_plants(s.plant or (), dataset.labels)
     rows, test = _choose_rows(dataset, plants, s)
@@ -60,10 +61,11 @@ def _train(s: Settings, folder: Path, runtime: Runtime) -> dict[str, Any]:
         raise UserError(
             f"--max-length {max_length} is more than {s.model} takes: give {base.config.max_length} or less"
         )
-    record = runs.describe(s, base, labels, dataset.digest())
+    record = runs.describe(s, base, labels, dataset.digest(), source)
     if (done := runtime.on_first(lambda: runs.finished_metrics(folder, record))) is not None:
         _log.info(f"{folder} is already finished")
         return done
+    state = runtime.on_first(lambda: runs.load_state(folder, record))
 
     words = shortcuts.count_words(rows)
     cancelled = _words_to_cancel(s.debias, rows, words, base)
@@ -89,7 +91,7 @@ def _train(s: Settings, folder: Path, runtime: Runtime) -> dict[str, Any]:
             Rows(tokens[n:m], targets[n:], offsets[n:]),
             s,
             runtime,
-            state=runtime.on_first(lambda: runs.load_state(folder, record)),
+            state,
             save=lambda state: runtime.on_first(lambda: runs.save_state(folder, record, *state)),
         )
         extra |= {"best_epoch": best_epoch(history), "history": history}
@@ -226,11 +228,17 @@ def main(argv: Sequence[str] | None = None) -> None:
     with cli.reporting(parser):
         runtime = Runtime(flags.pop("device"), flags.pop("precision"), flags.pop("cuda_graphs"))
         out, resume = flags.pop("out", None), flags.pop("resume")
+        if unused := [flag(name) for name in UNUSED[flags["method"]] if name in flags]:
+            _log.warning(f"--method {flags['method']} makes no use of {', '.join(unused)}")
         if flags["method"] == "dfr" and "run" in flags:
             source = runs.open_run(flags["run"]).settings
             same_data = flags.get("data", source.data) == source.data
             inherited = ("data", "test", "text_column", "label_column", "encoding", "plant", "watch", "limit", "seed")
             flags = {name: getattr(source, name) for name in inherited if same_data} | flags | {"model": source.model}
+            if same_data and source.data not in DEFAULT_PLANTS and not Path(source.data).exists():
+                raise UserError(
+                    f"{flags['run']} was trained on {source.data}, which is not here: give --data and --plant"
+                )
         folder, metrics = train(make_settings(**flags), out, runtime, resume)
         if _log.isEnabledFor(logging.INFO):  # under torchrun, in the first process only
             print(_report(folder, metrics, flags["method"]))

@@ -79,7 +79,7 @@ def _ours(task: str, setup: _Setup, turns: list[_Turn]) -> Iterator[Any]:
         with only_words_of(tokens(setup.texts), model.encoder):
             groups = [{"params": list(model.trained().values()), "lr": 3e-5}]
             stepper = Stepper(Objective(model, task, 100, False), groups, runtime, seed=0)
-            stepper.capture(batch for turn in turns for batch in prepared(turn))
+            stepper.prepare(batch for turn in turns for batch in prepared(turn))
             yield
             for step, turn in enumerate(turns):
                 yield [stepper(inputs, targets, step, 1.0) for inputs, targets in prepared(turn)]

@@ -54,10 +54,20 @@ def test_a_written_csv_keeps_the_columns_and_defuses_formulas(trained, output):
 
 def test_a_bad_row_leaves_an_earlier_output_whole(trained, refusal):
     Path("in.csv").write_text("text\n" + "fine\n" * 1100 + '"open\n')
-    Path("out.csv").write_text("earlier")
+    Path("out.csv").write_text("text,predicted_label")
     assert "row 1102" in refusal(predict, "--run", trained("nfl-f"), "--data", "in.csv", "--out", "out.csv")
-    assert Path("out.csv").read_text() == "earlier"
+    assert Path("out.csv").read_text() == "text,predicted_label"
     assert "would replace" in refusal(predict, "--run", trained("nfl-f"), "--data", "in.csv", "--out", "./in.csv")
+
+
+def test_out_replaces_only_predictions(trained, output, refusal):
+    argv = ("--run", trained("nfl-f"), "--data", write_csv("in.csv", [("7", "toy")], ("id", "text")), "--out")
+    for name in ("o.csv", "o.json", "o.jsonl") * 2:
+        output(predict, *argv, name)
+    assert json.loads(Path("o.jsonl").read_text())["columns"] == {"id": "7", "text": "toy"}
+    assert "holds no predictions" in refusal(predict, *argv, write_csv("train.csv", reviews(4, 0)))
+    assert "no ordinary file" in refusal(predict, *argv, ".", "--json")
+    assert "ends in .json" in refusal(predict, *argv, "new.csv", "--json")
 
 
 def test_a_text_cannot_steer_the_terminal(trained, output):
@@ -69,7 +79,10 @@ def test_a_text_cannot_steer_the_terminal(trained, output):
 def test_an_export_gives_the_same_probabilities_in_transformers(trained, output, method, kind):
     run = trained(method, kind=kind)
     output(predict, "--run", run, "--export", "exported")
-    texts, pipeline = [*TEXTS, "long " * 200], transformers.pipeline("text-classification", "exported", device="cpu")
+    texts, pipeline = (
+        [*TEXTS, " cafe\u0301\r\ntoy\n", "long " * 200],
+        transformers.pipeline("text-classification", "exported", device="cpu"),
+    )
     theirs = pipeline(texts, top_k=None, truncation=True, batch_size=3)
     for ours, scores in zip(Predictor(run, precision="fp32")(texts), theirs, strict=True):
         assert {s["label"]: s["score"] for s in scores} == pytest.approx(ours["probabilities"], abs=1e-4)

@@ -41,6 +41,7 @@ RESPELLINGS = {
     "NFD": unicodedata.normalize("NFD", CLEAN),
     "1.0": CLEAN.replace("NA,1", "NA,1.0"),
     "repeated header": CLEAN.replace("NA", "text,label\nNA"),
+    "two files joined": "\ufeff" + CLEAN.replace("NA", '\ufeff"Text",label \nNA'),
     "trailing commas": CLEAN.replace(",1\n", ",1,\n"),
     "semicolons": rewritten(["text", "label"], lambda *row: row, delimiter=";"),
     "tabs": rewritten(["text", "label"], lambda *row: row, delimiter="\t"),
@@ -95,6 +96,8 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, texts, deli
         ('text,label\n"a\nb",1\n"say "hi" now",0\n', "row 4: a broken quote"),
         ("text,label\nok,1\nwell, no,0\n", "row 3: 3 values under 2 columns"),
         ("body,label\nok,1\n", "no text column; its columns are 'body', 'label'.*--text-column"),
+        ("body,category\na,bug\nb,review\n", "no text column"),
+        (CLEAN.replace("é", "e").encode("utf-16-le"), "--encoding"),
         ("text,stars\nok,1\n", "no label column.*--label-column"),
         ("review,sentence,label\na,b,1\n", "several possible text columns"),
         ("text,label,label\na,0,1\n", "several possible label columns"),
@@ -105,6 +108,25 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, texts, deli
 def test_a_bad_file_gets_its_cause_and_row(content, message):
     with pytest.raises(UserError, match=message):
         load(content)
+
+
+def test_quotes_are_text_in_a_tsv_file_that_quotes_nothing():
+    texts = ['"Best ever, he said', '"Jaws" is great', '"whole"', 'the screen is 15"']
+    content = "text\tlabel\n" + "".join(f"{text}\t{i % 2}\n" for i, text in enumerate(texts))
+    assert [e.text for e in load(content, "data.tsv").train] == texts
+
+
+def test_two_stray_quotes_that_swallow_rows_are_reported(caplog):
+    load(CLEAN)
+    assert not caplog.text
+    load('text,label\n"Best ever,pos\nawful,neg\nthe screen is 15",neg\nfine,pos\n')
+    assert "row 2: a quoted text holds lines that look like rows" in caplog.text
+
+
+def test_parquet_bytes_are_text_and_times_do_no_harm():
+    times = pa.array([1700000000123456789] * 2, pa.timestamp("ns"))
+    pq.write_table(pa.table({"text": ["café".encode(), b"x"], "label": [1, 0], "at": times}), "data.parquet")
+    assert load_examples("data.parquet", FileFormat(), seed=0).train == [Example("café", 1), Example("x", 0)]
 
 
 def test_bad_json_and_parquet_files():

@@ -17,6 +17,7 @@ import runs
 import train
 from conftest import PLANT, ROOT, metrics_of, reviews, write_csv
 from data import pack
+from settings import make_settings
 from test_encoder import random_texts
 
 
@@ -77,7 +78,7 @@ def test_a_finished_run_is_never_lost(flags, refusal):
 
 
 def test_two_trainers_never_share_a_folder(flags, refusal):
-    with runs.claim_folder(None, "nfl-f", resume=False) as taken:
+    with runs.claim_folder(None, make_settings("nfl-f"), resume=False) as taken:
         assert "another training" in refusal(train, *flags("nfl-f", "--out", taken))
         train.main(flags("nfl-f"))
     assert os.listdir("out") == ["nfl-f-2"]
@@ -98,6 +99,23 @@ def test_a_resumed_run_equals_an_unbroken_one(flags, trained, monkeypatch, metho
     interrupted(monkeypatch, flags(method, *PLANT), step, number)
     train.main(flags(method, *PLANT, "--resume"))
     assert_same_run(f"out/{method}", unbroken)
+
+
+def test_resume_finds_the_stopped_run_with_the_same_settings(flags, trained, monkeypatch):
+    unbroken = trained("nfl-pt")
+    for seed in (0, 1):
+        interrupted(monkeypatch, flags("nfl-pt", *PLANT, "--seed", seed))
+    train.main(flags("nfl-pt", *PLANT, "--resume"))
+    assert_same_run("out/nfl-pt", unbroken)
+
+
+def test_dfr_keeps_its_sources_test_rows_and_knows_its_source(tiny, files, refusal):
+    for seed in (0, 1):
+        train.main(["--method", "finetune", "--model", tiny["bert"], "--data", files[0], "--lr", f"{seed + 1}e-3"])
+    train.main(["--method", "dfr", "--run", "out/finetune", "--seed", "5"])
+    assert len({json.loads(Path(f"out/{name}/run.json").read_text())["data_hash"] for name in ("finetune", "dfr")}) == 1
+    again = ("--method", "dfr", "--run", "out/finetune-2", "--seed", 5, "--out", "out/dfr", "--resume")
+    assert "weights of --run differ" in refusal(train, *again)
 
 
 def test_resuming_after_kill_9(flags, trained, capsys):

@@ -149,7 +149,7 @@ def test_graph_and_eager_losses_stay_together(tiny, method):
     losses = []
     for graphs in (False, True):
         stepper = make_stepper(tiny["roberta"], method, Runtime("cuda", "fp32", graphs), dropout=0.1)
-        stepper.capture(batches)
+        stepper.prepare(batches)
         losses.append(torch.stack([stepper(*batch, step, 1 - step / 40) for step, batch in enumerate(batches)]))
     torch.testing.assert_close(*losses, atol=1e-3, rtol=0)
     assert len({stepper(*batches[0], step, 0.0).item() for step in range(5)}) == 5  # a fresh mask at each replay

@@ -28,6 +28,11 @@ def test_a_typo_does_not_inherit_a_common_words_rows():
     assert counts == {"this": {0: 30}, "book": {0: 30, 1: 1}, "books": {1: 1}}
 
 
+def test_combining_marks_belong_to_their_word():
+    assert set(shortcuts.count_words([Example("यह किताब अच्छी है", 0)])) == {"यह", "किताब", "अच्छी", "है"}
+    assert holds("क", [Example("किताब", 0)]) == [False]
+
+
 def test_a_rare_label_can_be_a_words_label():
     assert shortcuts.leaning({0: 60, 1: 40}, {0: 0.9, 1: 0.1}) == 1
 

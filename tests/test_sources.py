@@ -32,6 +32,20 @@ def test_labels_are_sorted_and_take_their_most_frequent_spelling():
     assert [e.label for e in dataset.train] == [2, 2, 2, 0, 1]
 
 
+@pytest.mark.parametrize(
+    ("written", "classes"),
+    [
+        (["pos", "neg", "#N/A", "nan", "NULL"], ["neg", "pos"]),
+        (["EU", "NA"], ["EU", "NA"]),
+        (["TRUE", "False", "NA"], ["False", "TRUE"]),
+        (["0", "1", "None", "\\N"], ["0", "1"]),
+        (["0.5", "0.50", "1", "NA"], ["0.5", "1"]),
+    ],
+)
+def test_a_missing_label_is_no_class(written, classes):
+    assert with_labels(*written).labels == classes
+
+
 def test_test_labels_keep_their_meaning_in_any_order_and_spelling():
     train = write_csv("train.csv", [("a", "Spam"), ("b", "ham"), ("c", "2")])
     dataset = load_dataset(train, write_csv("test.csv", [("d", "2.0"), ("e", "SPAM")]), FileFormat(), seed=0)
