@@ -17,6 +17,7 @@ from torch import Tensor
 from deberta import Deberta
 from encoder import Config, Encoder
 from errors import UserError, import_extra
+from readers import NO_BREAK_SPACE
 
 _PREFIXES = {"roberta": "roberta", "xlm-roberta": "roberta", "bert": "bert", "deberta-v2": "deberta"}
 _HUB_NAMES = {
@@ -266,7 +267,8 @@ def write_for_transformers(
         "pad_token": base.tokenizer.id_to_token(config.get("pad_token_id", int(base.kind == "roberta"))),
     }
     tokenizer = Tokenizer.from_str(base.tokenizer.to_str())
-    cleaning = [normalizers.Replace(Regex("\r\n?"), "\n"), normalizers.NFC(), normalizers.Strip()]  # as clean_text does
+    plain = [normalizers.Replace(Regex("\r\n?"), "\n"), normalizers.Replace(Regex(NO_BREAK_SPACE), " ")]
+    cleaning = [*plain, normalizers.NFC(), normalizers.Strip()]  # as clean_text does
     tokenizer.normalizer = normalizers.Sequence(cleaning + [n for n in [base.tokenizer.normalizer] if n is not None])
     write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
     (folder / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")

@@ -14,20 +14,21 @@ from typing import Any
 from errors import UserError, import_extra
 
 MAX_TEXT = 1_000_000  # characters
+NO_BREAK_SPACE = "[\xa0\u2007\u202f]"
 _USUAL = {"text": ("text", "sentence", "review", "comment_text"), "label": ("label", "sentiment", "target", "class")}
 _Rows = Iterator[tuple[int, list[str]]]  # each with the line it starts on; the header comes first
 _log = logging.getLogger("nfl")
 
 
 def clean_text(text: str, where: str) -> str:
-    """One spelling for texts that read the same: composed accents, plain line ends, no outer spaces."""
+    """One spelling for texts that read the same: composed accents, plain spaces and line ends, no outer spaces."""
     if len(text) > MAX_TEXT:
         raise UserError(f"{where}: a text has more than {MAX_TEXT:,} characters: shorten it")
     if text.isascii() and "\r" not in text:
         return text.strip()
     if re.search("[\ud800-\udfff]", text):
         raise UserError(f"{where}: a text holds a broken Unicode character: retype or remove it")
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")).strip()
+    return unicodedata.normalize("NFC", re.sub(NO_BREAK_SPACE, " ", re.sub("\r\n?", "\n", text))).strip()
 
 
 def _name(column: str) -> str:

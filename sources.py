@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ DEFAULT_PLANTS = {
     "jigsaw": ("people=toxic",),
     "sst2": (),
 }
+# How pandas, SQL and spreadsheets write a value that they do not have
+_MISSING = ("nan", "null", "\\n", "#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
 _PAPER_ROWS = 50_000
 _CORPUS = Path(__file__).parent / "corpus"
 _log = logging.getLogger("nfl")
@@ -83,10 +86,13 @@ def load_dataset(data: str, test: str | None, form: FileFormat, seed: int) -> Da
 
 def label_key(label: str) -> str:
     """What all spellings of a label share: `Positive` and `positive`, or `1` and `1.0`."""
+    label = unicodedata.normalize("NFKC", label)  # full-width digits and letters
     whole = re.fullmatch(r"([+-]?[0-9]{1,18})(?:\.0*|,00?)?", label)
     if whole:
         return str(int(whole[1]))
-    return label.rstrip("0") if re.fullmatch(r"-?[0-9]+\.[0-9]+", label) else " ".join(label.casefold().split())
+    if re.fullmatch(r"-?[0-9]+\.[0-9]+", label):
+        return label.rstrip("0")
+    return re.sub(r"(?<=\w)\.$", "", " ".join(label.casefold().split()))
 
 
 def parse_plants(specs: Sequence[str], labels: Sequence[str]) -> list[Plant]:
@@ -140,7 +146,7 @@ def _read(path: Path, form: FileFormat, labels: list[str] | None = None) -> tupl
                 )
 
     keys = {spelling: label_key(spelling) for spelling in first_row}
-    gaps = {"#n/a", "nan", "null", "\\n"}  # as Excel, pandas and SQL write a missing value
+    gaps = set(_MISSING)
     if all(re.fullmatch(r"[-\d.,]+|true|false|n/?a|none", key) for key in set(keys.values()) - gaps):
         gaps |= {"na", "n/a", "none"}  # among names, these may be classes
     keys = {spelling: key for spelling, key in keys.items() if key not in gaps}

@@ -80,7 +80,7 @@ def test_an_export_gives_the_same_probabilities_in_transformers(trained, output,
     run = trained(method, kind=kind)
     output(predict, "--run", run, "--export", "exported")
     texts, pipeline = (
-        [*TEXTS, " cafe\u0301\r\ntoy\n", "long " * 200],
+        [*TEXTS, " cafe\u0301\r\ntoy\xa0pan\n", "long " * 200],
         transformers.pipeline("text-classification", "exported", device="cpu"),
     )
     theirs = pipeline(texts, top_k=None, truncation=True, batch_size=3)

@@ -39,6 +39,8 @@ RESPELLINGS = {
     "blank rows": "\n,\n" + CLEAN.replace("NA", "\n  \n,\nNA") + "\n\n",
     "spaces": ' text , label \n café , 1 \n  "a, ""b""\nc"  , 0\nNA ,1\n null,0\n12\xa0,\t1\n',
     "NFD": unicodedata.normalize("NFD", CLEAN),
+    "no-break spaces": CLEAN.replace("a, ", "a,\xa0"),
+    "full-width label": CLEAN.replace("NA,1", "NA,\uff11"),
     "1.0": CLEAN.replace("NA,1", "NA,1.0"),
     "repeated header": CLEAN.replace("NA", "text,label\nNA"),
     "two files joined": "\ufeff" + CLEAN.replace("NA", '\ufeff"Text",label \nNA'),

@@ -36,6 +36,8 @@ def test_labels_are_sorted_and_take_their_most_frequent_spelling():
     ("written", "classes"),
     [
         (["pos", "neg", "#N/A", "nan", "NULL"], ["neg", "pos"]),
+        (["0", "1", "#DIV/0!", "#REF!"], ["0", "1"]),
+        (["yes", "yes", "Yes.", "no", "..."], ["...", "no", "yes"]),
         (["EU", "NA"], ["EU", "NA"]),
         (["TRUE", "False", "NA"], ["False", "TRUE"]),
         (["0", "1", "None", "\\N"], ["0", "1"]),
