@@ -117,7 +117,7 @@ def tokenize(tokenizer: Tokenizer, texts: Sequence[str], max_length: int) -> tup
     return tokens, truncated
 
 
-def _best_fit(lengths: Sequence[int], width: int) -> tuple[list[int], int]:
+def _best_fit(lengths: Sequence[int], width: int, row_multiple: int) -> tuple[list[int], int]:
     """Longest first, put each text in the fullest row that takes it. Gives flat starts and the row count."""
     starts, rows = [0] * len(lengths), 0
     gaps: list[tuple[int, int]] = []  # (free places, flat index of the first), sorted
@@ -128,18 +128,17 @@ def _best_fit(lengths: Sequence[int], width: int) -> tuple[list[int], int]:
         else:
             free, starts[i], rows = width, rows * width, rows + 1
         bisect.insort(gaps, (free - lengths[i], starts[i] + lengths[i]))
-    return starts, rows
+    return starts, -(-rows // row_multiple) * row_multiple
 
 
 def pack(texts: Sequence[Tokens], width_multiple: int = 64, row_multiple: int = 1) -> Batch:
     """Lay texts end to end in rows about as wide as the longest, in place of padding each."""
     lengths = [len(t) for t in texts]
     narrowest = -(-max(lengths) // width_multiple) * width_multiple
-    layouts = {w: _best_fit(lengths, w) for w in range(narrowest, narrowest + 65, width_multiple)}
+    layouts = {w: _best_fit(lengths, w, row_multiple) for w in range(narrowest, narrowest + 65, width_multiple)}
     # Wider rows waste fewer places, but attention makes each place dearer: twice as dear near 1,500.
     width = min(layouts, key=lambda w: layouts[w][1] * w * (1500 + w))
     starts, rows = layouts[width]
-    rows = -(-rows // row_multiple) * row_multiple
 
     flat = np.zeros((3, rows * width), dtype=np.int64)
     flat[0], flat[2] = texts[0][0], len(texts)  # slack may hold any valid id

@@ -133,7 +133,7 @@ def _batches(
         # Fillers of weight 0 give a graph its fixed size, and every process something to do.
         fillers = (s.batch_size if runtime.cuda_graphs else max(1, len(mine))) - len(mine)
         weights = torch.tensor([1 / len(whole)] * len(mine) + [0.0] * fillers)
-        chosen = mine + whole[:1] * fillers
+        chosen = mine + [min(whole, key=lambda i: len(rows.tokens[i]))] * fillers
         inputs = runtime.pack([rows.tokens[i] for i in chosen]) if features is None else features[chosen]
         yield inputs, Targets(rows.labels[chosen], weights, rows.offsets[chosen])
 

@@ -29,19 +29,23 @@ class Neighbors(NamedTuple):
     similarities: Tensor  # [Q, K]
 
 
+def _special_ids(tokenizer: Tokenizer) -> list[int]:
+    return [i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special]
+
+
 class Space:
     """One encoder's vectors for words and vocabulary entries. It takes the encoder over and freezes it."""
 
     def __init__(self, encoder: Encoder, tokenizer: Tokenizer, runtime: Runtime) -> None:
         self.tokenizer, self.runtime = tokenizer, runtime
         self.ends = tokenizer.encode("").ids  # <s> and </s>
-        self.special = [i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special]
+        self.special = _special_ids(tokenizer)
         self.size = tokenizer.get_vocab_size()
         self.key = cache.identity(encoder, encoder.config, self.ends, self.size, runtime.device.type, runtime.bf16)
         self.encoder = runtime.place(encoder.requires_grad_(False).eval())
 
     def word_vectors(self, words: Sequence[Tokens]) -> Tensor:
-        """[Q, D]: the last layer's output for `<s> word </s>`, averaged over the word's own tokens."""
+        """[Q, D]: encode `<s> word </s>`, and take the mean of the final states between the two ends."""
 
         def own_mean(batch: Batch) -> Tensor:
             hidden, text = self.encoder(batch).flatten(0, 1), batch.segments.flatten()
@@ -78,6 +82,7 @@ class Space:
         most = self.size - len(self.special) - 1
         if not 1 <= k <= most:
             raise UserError(f"--k {k} is out of range: give 1 to {most:,}")
+        # A word of several tokens is no entry, so <s>, which is skipped anyway, stands in for it.
         itself = torch.tensor([word[1] if len(word) == 3 else word[0] for word in words], dtype=torch.long)
         return search(F.normalize(self.word_vectors(words)), self.table, k, itself, self.special)
 
@@ -114,7 +119,7 @@ def polarities(reference: Run, ids: Tensor, runtime: Runtime) -> Tensor:
 
 def encode_words(base: Pretrained, words: Sequence[str]) -> list[Tokens | None]:
     """`<s> word </s>`, bare: a leading space gives other neighbors than the paper's. None if it cannot be read."""
-    special = {i for i, token in base.tokenizer.get_added_tokens_decoder().items() if token.special}
+    special = set(_special_ids(base.tokenizer))
     tokens, _ = tokenize(base.tokenizer, words, base.config.max_length + 1)
     return [
         t if 2 < len(t) <= base.config.max_length and special.isdisjoint(t[1:-1].tolist()) else None for t in tokens
@@ -140,6 +145,8 @@ class Analysis:
     ) -> None:
         """The reference model f* is best the ideal model; by default it is the run itself (section 6.3)."""
         run, base = (model, model.base) if isinstance(model, Run) else (None, model)
+        if reference and not run:
+            raise UserError("--reference judges the neighbors of a run: add --run")
         self.words, self.tokenizer, self.reference = words, base.tokenizer, reference or run
         if reference and reference.base.tokenizer.get_vocab() != base.tokenizer.get_vocab():
             raise UserError(f"--reference {reference.folder} has another vocabulary: train it from {base.name}")

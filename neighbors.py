@@ -100,7 +100,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with cli.reporting(parser):
         for wrong, message in (
             (args.run and args.model, "a run brings its own model: give --model or --run, not both"),
-            (args.reference and not args.run, "--reference judges the neighbors of a run: add --run"),
+            (args.reference and args.data, "--reference goes with --run, not with --data"),
             (args.detect and bool(args.run) == bool(args.data), "--detect needs either --run or --data"),
             (args.token and args.data, "--data goes with --detect, not with --token"),
             (args.plant and not args.data, "--plant goes with --detect --data"),

@@ -6,10 +6,12 @@ nfl-f      head                none
 nfl-co     encoder and head    Eq. 2, on the encoder's outputs
 nfl-cp     encoder and head    Eq. 3, on the encoder's parameters
 nfl-pt     prompts and head    none
+
+DFR, a baseline, is a fine-tuned encoder under a linear head: see dfr.py.
 """
 
 import copy
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -38,7 +40,7 @@ class Head(nn.Module):
 
 
 class Classifier(nn.Module):
-    """f = C ∘ M, with `requires_grad` set on exactly the tensors that `method` trains (Figure 2)."""
+    """f = C ∘ M, with `requires_grad` set on exactly the tensors that `method` moves from M_θ₀ (Figure 2)."""
 
     def __init__(self, encoder: Encoder, classes: int, method: str, prompts: int = 40) -> None:
         super().__init__()
@@ -87,7 +89,7 @@ def add_parameter_penalty_gradient(weights: list[Tensor], initial: list[Tensor],
     """What `(lam * parameter_penalty(weights, initial)).backward()` adds, without autograd."""
     for start in range(0, len(weights), 8):  # a few at a time, so that θ − θ₀ is never held whole
         some = slice(start, start + 8)
-        gradients = [w.grad for w in weights[some] if w.grad is not None]
+        gradients = [cast(Tensor, w.grad) for w in weights[some]]
         # ∂/∂θ λ·Eq. 3 = 2λ(θ − θ₀)
         torch._foreach_add_(gradients, torch._foreach_sub(weights[some], initial[some]), alpha=2 * lam)
 
@@ -122,8 +124,8 @@ class Objective(nn.Module):
     def finish_gradients(self) -> None:
         """After `backward`: clip the norm to 1, and add NFL-CP's gradient before or after that.
 
-        The authors clip the sum. The penalty's norm is in the thousands, so that scales the
-        head's gradient to almost nothing, and a short run never learns.
+        The authors clip the sum. At their λ the penalty makes up nearly all of it, so clipping
+        leaves the head almost no gradient, which only a long run makes up for.
         """
         if self.clip_penalty:
             add_parameter_penalty_gradient(self.weights, self.initial, self.lam)

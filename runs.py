@@ -190,6 +190,7 @@ class Run:
     settings: Settings
     labels: list[str]
     base: Pretrained
+    data_hash: str
 
     @property
     def max_length(self) -> int:
@@ -237,7 +238,7 @@ def open_run(folder: str | Path) -> Run:
             raise UserError(f"{folder} has run format {record['format']}, which is newer than this release: upgrade")
         fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record["settings"].items()}
         settings = Settings(**fields)
-        model, revision, labels = record["model"], record["revision"], record["labels"]
+        model, revision, labels, data_hash = (record[key] for key in ("model", "revision", "labels", "data_hash"))
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{folder / 'run.json'} is damaged ({error!r}): restore it from a whole copy") from error
     gone = Path(model).is_absolute() and not Path(model).is_dir()
@@ -246,4 +247,4 @@ def open_run(folder: str | Path) -> Run:
             f"{folder} was trained from {model}, which has {'moved' if gone else 'changed'}:"
             ' set "model" in its run.json to a folder with the same files'
         )
-    return Run(folder, settings, labels, base)
+    return Run(folder, settings, labels, base, data_hash)

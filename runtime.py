@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 import platform
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -34,18 +35,22 @@ def progress(description: str, total: int, unit: str, initial: int = 0) -> "tqdm
 
 
 def _device(name: str) -> torch.device:
+    alone = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) == 1
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else "mps" if alone and torch.backends.mps.is_available() else "cpu"
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda", "mps") or not (index or "0").isdecimal():
         raise UserError(f"--device {name} is unknown: use auto, cpu, cuda, cuda:N or mps")
+    if not alone and (kind == "mps" or (kind == "cuda" and index)):
+        raise UserError(f"--device {name} is one GPU, which torchrun's processes cannot share: use cuda or cpu")
     if kind == "mps" and not torch.backends.mps.is_available():
         raise UserError("--device mps: PyTorch finds no Apple GPU here: use --device cpu")
     if kind != "cuda":
         return torch.device(kind)
     number = int(index or os.environ.get("LOCAL_RANK", "0"))
     if number >= (found := torch.cuda.device_count()):
-        raise UserError(f"--device {name}: PyTorch finds {found or 'no'} CUDA GPUs here: use --device cpu")
+        cure = "use --device cpu" if not found else "choose a lower number" if index else "lower --nproc-per-node"
+        raise UserError(f"--device {name}: PyTorch finds {found or 'no'} CUDA GPUs here: {cure}")
     torch.cuda.set_device(number)
     return torch.device("cuda", number)
 
@@ -293,14 +298,17 @@ class Stepper:
         new = {shapes: batch for batch in batches if (shapes := _shapes(*batch)) not in self.graphs}
         if not new:
             return batches
+        largest_first = sorted(new, key=lambda s: -s[0].numel())  # the rest then reuse its memory
+        slots = {shapes: tuple(map(self.runtime.send, new[shapes])) for shapes in largest_first}
         side = torch.cuda.Stream()
-        with self.undone():
-            for shapes in sorted(new, key=lambda s: -s[0].numel()):  # the largest first: the rest reuse its memory
-                inputs, targets = map(self.runtime.send, new[shapes])
-                side.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(side):  # warm up: the optimizer's state must exist before capture
+        with self.undone(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):  # warm up: the optimizer's state must exist before capture
+                for inputs, targets in slots.values():
                     self._step(inputs, targets)
-                torch.cuda.current_stream().wait_stream(side)
+            torch.cuda.current_stream().wait_stream(side)
+            for shapes, (inputs, targets) in slots.items():
                 graph = torch.cuda.CUDAGraph()
                 with torch.cuda.graph(graph, pool=self.pool):
                     loss = self._step(inputs, targets)

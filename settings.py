@@ -48,7 +48,7 @@ _SHORT = {"epochs": 2, "lr": 3e-5, "head_lr": 1e-3, "warmup": 0.1, "clip_penalty
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     # About 7,000 steps at the paper's sizes. The authors give no rates for NFL-PT; these are ours.
     "paper": {"nfl-f": {"epochs": 20}, "nfl-pt": {"epochs": 100, "lr": 5e-3, "head_lr": 1e-3}},
-    # A few hundred steps, so whatever starts fresh or stays free learns faster. See docs/method.md.
+    # A few hundred steps: the head, the prompts and the unpenalised tensors get higher rates. See docs/method.md.
     "practical": {
         "finetune": _SHORT,
         "nfl-f": _SHORT | {"epochs": 50, "dropout": 0.0},
@@ -96,6 +96,7 @@ def make_settings(method: str, preset: str = "practical", **given: Any) -> Setti
     if preset not in PRESETS:
         raise UserError(f"unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
     given = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None}
+    given |= {name: (given[name],) for name in ("plant", "watch", "debias") if isinstance(given.get(name), str)}
     for name, (low, high) in _RANGES.items():
         if name in given and not low <= given[name] <= high:
             raise UserError(f"{flag(name)} {given[name]} is out of range: give {low:,} to {high:,.15g}")

@@ -1,7 +1,7 @@
 """Suspect words found without training, and the offsets that cancel them. Not in the paper.
 
-A genuine word's tie to a label follows from its meaning: words like it lean the same way. A
-spurious word's does not. Shapes: W words, A anchors (the most frequent words), C classes.
+Words that mean much the same should lean to the same label. One that leans far more than its
+kin is suspect. Shapes: W words, A anchors (the most frequent words), C classes.
 """
 
 import re

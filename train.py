@@ -42,6 +42,17 @@ def train(
         return folder, _train(settings, folder, runtime)
 
 
+def dfr_settings(run: str | Path, **given: Any) -> Settings:
+    """Settings for DFR on a run. Unless other data are given, it takes the run's own, planted words included."""
+    source = runs.open_run(run).settings
+    if Path(given.get("data", source.data)).resolve() == Path(source.data).resolve():
+        if source.data not in DEFAULT_PLANTS and not Path(source.data).exists():
+            raise UserError(f"{run} was trained on {source.data}, which is not here: give --data, --test and --plant")
+        inherited = ("data", "test", "text_column", "label_column", "encoding", "plant", "watch", "limit", "seed")
+        given = {name: getattr(source, name) for name in inherited} | given
+    return make_settings("dfr", **given | {"run": str(run), "model": source.model})
+
+
 def _train(s: Settings, folder: Path, runtime: Runtime) -> dict[str, Any]:
     source = _dfr_source(s) if s.method == "dfr" else None
     split_seed = source.settings.seed if source else s.seed  # DFR must not test on what its encoder learnt from
@@ -49,10 +60,12 @@ def _train(s: Settings, folder: Path, runtime: Runtime) -> dict[str, Any]:
     s = replace(s, plant=DEFAULT_PLANTS.get(s.data, ()) if s.plant is None else s.plant)
     plants = parse_plants(s.plant or (), dataset.labels)
     rows, test = _choose_rows(dataset, plants, s)
-    # Validation is cut from the same rows, so no unbiased row guides a choice.
+    # Validation is cut from the same rows: a biased run must not pick its epoch by unbiased ones.
     training, validation = (rows, []) if source else data.split(rows, 0.1, s.seed, "validation")
     if source and list(map(label_key, source.labels)) != list(map(label_key, dataset.labels)):
         raise UserError(f"{s.run} has the labels {source.labels}, but the data {dataset.labels}: give it its own data")
+    if source and source.data_hash != dataset.digest():
+        _log.warning(f"these are not the training and test rows of {s.run}: make sure that it never saw the test rows")
     labels = source.labels if source else dataset.labels
 
     base = source.base if source else open_model(s.model)
@@ -230,18 +243,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         out, resume = flags.pop("out", None), flags.pop("resume")
         if unused := [flag(name) for name in UNUSED[flags["method"]] if name in flags]:
             _log.warning(f"--method {flags['method']} makes no use of {', '.join(unused)}")
-        if flags["method"] == "dfr" and "run" in flags:
-            source = runs.open_run(flags["run"]).settings
-            same_data = flags.get("data", source.data) == source.data
-            inherited = ("data", "test", "text_column", "label_column", "encoding", "plant", "watch", "limit", "seed")
-            flags = {name: getattr(source, name) for name in inherited if same_data} | flags | {"model": source.model}
-            if same_data and source.data not in DEFAULT_PLANTS and not Path(source.data).exists():
-                raise UserError(
-                    f"{flags['run']} was trained on {source.data}, which is not here: give --data and --plant"
-                )
-        folder, metrics = train(make_settings(**flags), out, runtime, resume)
+        method = flags.pop("method")
+        settings = dfr_settings(**flags) if method == "dfr" and "run" in flags else make_settings(method, **flags)
+        folder, metrics = train(settings, out, runtime, resume)
         if _log.isEnabledFor(logging.INFO):  # under torchrun, in the first process only
-            print(_report(folder, metrics, flags["method"]))
+            print(_report(folder, metrics, method))
 
 
 if __name__ == "__main__":

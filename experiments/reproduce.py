@@ -34,6 +34,7 @@ from train import train
 
 _QUICK = {"preset": "practical", "seeds": [0], "lambdas": [1.0, 100.0, 15_000.0], "limit": 2000, "max_length": 64}
 _FULL = {"preset": "paper", "seeds": paper.SEEDS, "lambdas": paper.LAMBDAS}
+_SETTINGS = ("preset", "model", "limit", "max_length", "epochs", "prompt_epochs")
 _log = logging.getLogger("nfl")
 
 
@@ -57,6 +58,8 @@ class _Study:
     def folder(self, data: str, system: str, seed: int, **changes: Any) -> Path:
         """`changes` may hold another `model` or `lam`."""
         given: dict[str, Any] = self.settings | paper.SYSTEMS[system][1] | {"seed": seed}
+        if (epochs := given.pop("prompt_epochs", None)) is not None and system == "nfl-pt":
+            given["epochs"] = epochs
         usual = PRESETS[given["preset"]].get(system, {}).get("lam", Settings.lam)
         name = system
         if changes.get("model", given["model"]) != given["model"]:
@@ -282,6 +285,8 @@ def _parser() -> cli.Parser:
     add("--model", default=DEFAULT_MODEL, help="the encoder of everything else")
     for name in ("--limit", "--max-length", "--epochs"):
         add(name, type=int, metavar="N", help="as in train.py, for every run")
+    add("--prompt-epochs", type=int, metavar="N", help="the epochs of NFL-PT alone, which takes the longest")
+    parser.machine.add_argument("--cuda-graphs", action="store_true", help="as in train.py")
     return parser
 
 
@@ -292,9 +297,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         given = {name: value for name, value in vars(args).items() if value is not None}
         o: dict[str, Any] = {**(_QUICK if args.quick else _FULL), **given}
         names = args.data or [name for name in paper.DATA_SETS if name in o] or paper.DATA_SETS
-        settings = {name: o[name] for name in o if name in ("preset", "model", "limit", "max_length", "epochs")}
+        settings = {name: o[name] for name in _SETTINGS if name in o}
         out = args.out or Path("out/quick" if args.quick else "out/paper")
-        files, runtime = {name: o.get(name) for name in names}, Runtime(args.device, args.precision)
+        files, runtime = {name: o.get(name) for name in names}, Runtime(args.device, args.precision, args.cuda_graphs)
         study = _Study(out, runtime, files, o["seeds"], o["lambdas"], args.encoders, settings)
 
         possible = [item for item in _ITEMS if "amazon" in files or not item.startswith("figure")]

@@ -66,6 +66,10 @@ def test_packing_keeps_every_text_whole_and_apart(lengths, width_multiple, row_m
     assert (batch.segments == len(texts)).sum() == rows * width - sum(lengths)
 
 
+def test_added_rows_count_in_the_choice_of_width():
+    assert pack([np.zeros(n, dtype=np.int32) for n in (5, 120, 12, 3)], 64, 2).ids.shape == (2, 128)
+
+
 def test_truncation_keeps_the_closing_token_and_is_counted(tiny):
     tokenizer = open_model(tiny["roberta"]).tokenizer
     (fits, cut), truncated = tokenize(tokenizer, ["a great book", "a great book and so"], 5)

@@ -33,7 +33,8 @@ def test_everything_is_made_and_a_second_call_trains_nothing(scale, tiny, output
 
 
 def test_a_row_holds_the_mean_and_spread_beside_the_papers_figure(scale, output):
-    table = output(reproduce, "table5", *scale, "--data", "jigsaw", "--seeds", 1, 2)
+    table = output(reproduce, "table5", *scale, "--data", "jigsaw", "--seeds", 1, 2, "--prompt-epochs", 2)
+    assert [len(metrics_of(f"out/quick/jigsaw/{s}/seed-1")["history"]) for s in ("nfl-cp", "nfl-pt")] == [1, 2]
     robust = [100 * metrics_of(f"out/quick/jigsaw/dfr-100/seed-{seed}")["robust_accuracy"] for seed in (1, 2)]
     row = next(line for line in table.splitlines() if "DFR 100%" in line).split(" | ")
     assert (row[3], row[-1]) == (f"{fmean(robust):.1f} ± {stdev(robust):.1f}", "85.9 / 78.0 |")

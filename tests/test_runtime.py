@@ -126,6 +126,12 @@ def test_two_processes_match_one_and_resume(flags, monkeypatch, capsys, method, 
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("device", ["cuda:0", "mps"])
+def test_processes_cannot_share_one_gpu(flags, refusal, monkeypatch, device):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert "cannot share" in refusal(train, *flags("finetune", "--device", device))
+
+
 def test_graphs_need_a_gpu(flags, refusal):
     assert "--cuda-graphs needs" in refusal(train, *flags("finetune", "--cuda-graphs"))
 
@@ -135,11 +141,22 @@ def test_graphs_need_a_gpu(flags, refusal):
 @pytest.mark.parametrize("method", ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt"])
 def test_cuda_trains_as_the_cpu_does(flags, kind, method):
     losses = []
-    for i, more in enumerate([[], ["--device", "cuda"], ["--device", "cuda", "--cuda-graphs", "--precision", "bf16"]]):
+    cuda, bf16 = ["--device", "cuda"], ["--precision", "bf16"]
+    for i, more in enumerate([[], cuda, [*cuda, *bf16], [*cuda, *bf16, "--cuda-graphs"]]):
         train.main(flags(method, *PLANT, "--dropout", 0, "--lr", 3e-4, "--out", i, *more, kind=kind))
         losses.append([entry["train_loss"] for entry in metrics_of(str(i))["history"]])
     assert losses[1] == pytest.approx(losses[0], abs=1e-3)
-    assert losses[2] == pytest.approx(losses[0], abs=3e-2)
+    assert losses[2:] == [pytest.approx(losses[0], abs=3e-2)] * 2
+
+
+@needs_cuda
+def test_cuda_resumes(flags, monkeypatch):
+    argv = flags("nfl-cp", "--device", "cuda")
+    train.main([*argv, "--out", "whole"])
+    interrupted(monkeypatch, [*argv, "--out", "broken"])
+    train.main([*argv, "--out", "broken", "--resume"])
+    whole, broken = ([entry["train_loss"] for entry in metrics_of(run)["history"]] for run in ("whole", "broken"))
+    assert broken == pytest.approx(whole, abs=1e-3)
 
 
 @needs_cuda

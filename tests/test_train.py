@@ -92,6 +92,21 @@ def test_watching_reports_groups_without_planting(tiny):
     assert metrics["biased_accuracy"] == metrics["accuracy"]
 
 
+def test_dfr_keeps_its_runs_test_rows_or_warns(trained, files, caplog):
+    run, respelt = trained("finetune"), os.path.relpath(files[0])
+    for settings in (train.dfr_settings(run), train.dfr_settings(run, data=respelt)):
+        assert (settings.test, settings.plant) == (files[1], PLANT[1:])
+        train.train(settings)
+    assert "never saw the test rows" not in caplog.text
+    train.train(make_settings("dfr", run=str(run), data=files[0]))
+    assert "never saw the test rows" in caplog.text
+
+
+def test_one_word_needs_no_list():
+    settings = make_settings("finetune", plant="none", watch="book", debias="auto")
+    assert (settings.plant, settings.watch, settings.debias) == ((), ("book",), ("auto",))
+
+
 def test_three_classes_with_dfr_and_debiasing(flags):
     rows = [(text, "other" if "toy" in text else label) for text, label in reviews(300, 3)]
     data = ("--data", write_csv("a.csv", rows[:240]), "--test", write_csv("b.csv", rows[240:]))
