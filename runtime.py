@@ -1,6 +1,7 @@
 """How the work executes: device, precision, processes, CUDA graphs. Nothing here changes the mathematics."""
 
 import ctypes
+import importlib
 import logging
 import os
 import platform
@@ -88,6 +89,9 @@ class Runtime:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             yield
             return
+        # DDP imports this module, whose default arguments keep any group that exists by then. Gloo's
+        # threads would outlive `destroy_process_group`, and now and then abort Python as it exits.
+        importlib.import_module("torch.distributed.nn")
         dist.init_process_group("cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo")
         self.rank, self.world = dist.get_rank(), dist.get_world_size()
         try:

@@ -95,14 +95,27 @@ def test_batches_for_graphs_have_fixed_sizes_and_the_same_weights():
     assert targets.weights.tolist() == [1 / 8] * 8 + [0] * 24
 
 
+# train.py, and then a look at the threads, which only Linux lists.
+TRAIN_AND_LEAVE_NO_THREAD = f"""
+import pathlib, sys
+sys.path.insert(0, {str(ROOT)!r})
+import train
+train.main()
+threads = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert not any("gloo" in name for name in threads), threads
+"""
+
+
 def torchrun(argv):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command = [sys.executable, *launcher, ROOT / "train.py", *argv]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=True)
+    command = [sys.executable, *launcher, "--no-python", sys.executable, "-c", TRAIN_AND_LEAVE_NO_THREAD, *argv]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done
 
 
 # 180 training rows: the last batch has 5 texts for two processes, or 1.
