@@ -90,5 +90,5 @@ def test_each_layer_gets_its_own_prompt_and_positions_do_not_shift(tiny):
         past.update(keys[None], values[None], i)
     oracle = transformers.AutoModel.from_pretrained(tiny["bert"]).eval()
     hidden = oracle.embeddings(torch.tensor(text)[None].long())
-    expected = oracle.encoder(hidden, past_key_values=past).last_hidden_state
+    expected = oracle.encoder(hidden, cache=past).last_hidden_state
     torch.testing.assert_close(open_model(tiny["bert"]).encoder()(pack([text], 1), prompts), expected)
