@@ -49,8 +49,9 @@ def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
     ids = ids[~torch.isin(ids, torch.tensor(space.special))]
     labels = [printable(label) for label in analysis.reference.labels] if analysis.reference else []
     p = polarities(analysis.reference, ids, runtime).numpy() if analysis.reference else np.empty(0)
+    lean, ticks = _leans(p[:, 1]) if len(labels) == 2 else (p, p)
 
-    with _figure(path, len(analysis.spaces), 6, 5.4) as (figure, axes):
+    with _figure(path, len(analysis.spaces), 6, 6) as (figure, axes):
         for ax, (when, space) in zip(axes, analysis.spaces.items(), strict=True):
             vectors = torch.cat([space.table[ids].cpu(), F.normalize(space.word_vectors(analysis.tokens))]).numpy()
             tsne = import_extra("sklearn.manifold", "paper").TSNE(perplexity=min(30, len(ids) / 3), random_state=0)
@@ -58,7 +59,7 @@ def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
             if len(labels) == 2:
                 colours = import_extra("matplotlib.colors", "paper").LinearSegmentedColormap
                 scale = colours.from_list("polarity", [_COLOURS[0], "#DDDDDD", _COLOURS[1]])
-                dots = ax.scatter(*points.T, c=p[:, 1], cmap=scale, vmin=0, vmax=1, s=14, linewidths=0)
+                dots = ax.scatter(*points.T, c=lean, cmap=scale, vmin=-1, vmax=1, s=14, linewidths=0)
             elif labels:
                 for c in np.unique(p.argmax(1)):
                     look = {"color": _COLOURS[c % len(_COLOURS)], "marker": _MARKERS[c % len(_MARKERS)]}
@@ -73,29 +74,41 @@ def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
             )
             ax.spines[:].set_visible(False)
         if len(labels) == 2:
-            bar = figure.colorbar(dots, ax=axes, shrink=0.6, ticks=[0, 1], label="polarity of an entry")
-            bar.ax.set_yticklabels(labels)
+            bar = figure.colorbar(dots, ax=axes, shrink=0.7, ticks=[-1, 0, 1], extend="both")
+            bar.set_label(f"an entry's probability of the label {labels[1]}")
+            bar.ax.set_yticklabels([f"{tick:.1%}" for tick in ticks])
         elif labels:
             shown = [c for c in axes[0].collections if c.get_gid()][:20]
             figure.legend(shown, [c.get_gid() for c in shown], loc="outside right center", title="polarity")
 
 
+def _leans(p: Any) -> tuple[Any, Any]:
+    """Probabilities as colours from -1 to 1, and the probabilities that -1, 0 and 1 stand for.
+
+    A classifier gives most lone entries much the same probability, which a scale from 0 to 1 would draw in one colour.
+    So grey is the median entry, and the scale is of log-odds, wide enough for 98% of the entries.
+    """
+    odds = torch.from_numpy(p).double().logit(1e-6)
+    middle = odds.median()
+    reach = (odds - middle).abs().quantile(0.98).clamp(min=0.1)
+    return ((odds - middle) / reach).numpy(), (middle + reach * torch.tensor([-1, 0, 1])).sigmoid().numpy()
+
+
 def _label_words(ax: Any, analysis: Analysis, when: str, words: Any, points: Any) -> None:
-    """Name each word and its three nearest entries in a row of boxes below the cloud, where none overlap."""
+    """Name each word and its nearest entries in rows below the cloud, where none overlap."""
     ax.scatter(*words.T, marker="*", s=240, color="black", edgecolors="white", zorder=3)
-    across = min(3, len(words))
+    across, most = min(3, len(words)), 8 if len(words) <= 3 else 3
+    ids = analysis.neighbors[when].ids[:, :most].tolist()
     low, high = points[:, 1].min(), points[:, 1].max()
     ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
     for place, q in enumerate(np.argsort(words[:, 0])):
-        nearest = [entry_text(analysis.tokenizer, i).strip() for i in analysis.neighbors[when].ids[q, :3].tolist()]
+        nearest = [entry_text(analysis.tokenizer, i).strip() for i in ids[q]]
         spot = ((place % across + 0.5) / across, -0.03 - 0.24 * (place // across))
-        text = {"textcoords": "axes fraction", "ha": "center", "va": "top", "annotation_clip": False}
+        text = {"ha": "center", "va": "top", "annotation_clip": False}
         line = {"arrowstyle": "-", "linewidth": 0.8}
-        name = ax.annotate(
-            printable(analysis.words[q]), words[q], spot, weight="bold", size=13, arrowprops=line, **text
-        )
-        below = "\n".join(map(printable, nearest))
-        ax.annotate(below, (0.5, 0), (0, -2), xycoords=name, textcoords="offset points", ha="center", va="top", size=10)
+        name, below = printable(analysis.words[q]), "\n".join(map(printable, nearest))
+        ax.annotate(name, words[q], spot, textcoords="axes fraction", weight="bold", size=13, arrowprops=line, **text)
+        ax.annotate(below, spot, (0, -17), xycoords="axes fraction", textcoords="offset points", size=10, **text)
 
 
 def by_encoder(results: Mapping[str, Mapping[str, Accuracies]], path: Path) -> None:
