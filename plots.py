@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from cli import printable
+from cli import entry, printable
 from errors import UserError, import_extra
 from neighborhood import Analysis, entry_text, polarities
 from runs import atomic
@@ -19,6 +19,9 @@ from runtime import Runtime
 _COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442")
 _MARKERS = "os^vDP"
 _BACKGROUND = 600  # random entries drawn beside the neighbors
+_ACROSS = 3  # words in a row below a cloud
+_ROW = 72  # that row's height, in points
+_LEGEND = 20  # classes named
 _FORMATS = (".png", ".pdf", ".svg", ".jpg")
 Accuracies = Mapping[str, float]  # with the keys biased_accuracy and robust_accuracy
 
@@ -51,7 +54,8 @@ def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
     p = polarities(analysis.reference, ids, runtime).numpy() if analysis.reference else np.empty(0)
     lean, ticks = _leans(p[:, 1]) if len(labels) == 2 else (p, p)
 
-    with _figure(path, len(analysis.spaces), 6, 6) as (figure, axes):
+    rows = (len(analysis.words) - 1) // _ACROSS + 1
+    with _figure(path, len(analysis.spaces), 6, 5 + rows * _ROW / 72) as (figure, axes):
         for ax, (when, space) in zip(axes, analysis.spaces.items(), strict=True):
             vectors = torch.cat([space.table[ids].cpu(), F.normalize(space.word_vectors(analysis.tokens))]).numpy()
             tsne = import_extra("sklearn.manifold", "paper").TSNE(perplexity=min(30, len(ids) / 3), random_state=0)
@@ -76,10 +80,15 @@ def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
         if len(labels) == 2:
             bar = figure.colorbar(dots, ax=axes, shrink=0.7, ticks=[-1, 0, 1], extend="both")
             bar.set_label(f"an entry's probability of the label {labels[1]}")
-            bar.ax.set_yticklabels([f"{tick:.1%}" for tick in ticks])
+            bar.ax.set_yticklabels([_percent(ticks[0]), f"{_percent(ticks[1])}, median", _percent(ticks[2])])
         elif labels:
-            shown = [c for c in axes[0].collections if c.get_gid()][:20]
-            figure.legend(shown, [c.get_gid() for c in shown], loc="outside right center", title="polarity")
+            classes = [c for c in axes[0].collections if c.get_gid()]
+            shown, title = classes[:_LEGEND], "polarity" + f", {_LEGEND} of {len(classes)}" * (len(classes) > _LEGEND)
+            figure.legend(shown, [c.get_gid() for c in shown], loc="outside right center", title=title)
+
+
+def _percent(p: float) -> str:
+    return "<0.1%" if p < 0.001 else ">99.9%" if p > 0.999 else f"{p:.1%}"
 
 
 def _leans(p: Any) -> tuple[Any, Any]:
@@ -97,18 +106,19 @@ def _leans(p: Any) -> tuple[Any, Any]:
 def _label_words(ax: Any, analysis: Analysis, when: str, words: Any, points: Any) -> None:
     """Name each word and its nearest entries in rows below the cloud, where none overlap."""
     ax.scatter(*words.T, marker="*", s=240, color="black", edgecolors="white", zorder=3)
-    across, most = min(3, len(words)), 8 if len(words) <= 3 else 3
+    across, most = min(_ACROSS, len(words)), 8 if len(words) <= _ACROSS else 3
     ids = analysis.neighbors[when].ids[:, :most].tolist()
     low, high = points[:, 1].min(), points[:, 1].max()
     ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
+    units = ("axes fraction", "axes points")
     for place, q in enumerate(np.argsort(words[:, 0])):
-        nearest = [entry_text(analysis.tokenizer, i).strip() for i in ids[q]]
-        spot = ((place % across + 0.5) / across, -0.03 - 0.24 * (place // across))
+        nearest = [entry(entry_text(analysis.tokenizer, i)) for i in ids[q]]
+        spot = ((place % across + 0.5) / across, -8 - _ROW * (place // across))
         text = {"ha": "center", "va": "top", "annotation_clip": False}
         line = {"arrowstyle": "-", "linewidth": 0.8}
-        name, below = printable(analysis.words[q]), "\n".join(map(printable, nearest))
-        ax.annotate(name, words[q], spot, textcoords="axes fraction", weight="bold", size=13, arrowprops=line, **text)
-        ax.annotate(below, spot, (0, -17), xycoords="axes fraction", textcoords="offset points", size=10, **text)
+        name, below = printable(analysis.words[q]), "\n".join(nearest)
+        ax.annotate(name, words[q], spot, textcoords=units, weight="bold", size=13, arrowprops=line, **text)
+        ax.annotate(below, spot, (0, -17), xycoords=units, textcoords="offset points", size=10, **text)
 
 
 def by_encoder(results: Mapping[str, Mapping[str, Accuracies]], path: Path) -> None:

@@ -2,7 +2,8 @@
 
 python experiments/audit.py --amazon train.csv --jigsaw train.csv
 
-The audit's constants were chosen on the words of --tuning. The default words had no part in that.
+The audit's constants were chosen on the words of --tuning. No default word was tuned on the data
+set that it is planted in.
 """
 
 import math

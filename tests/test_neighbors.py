@@ -139,15 +139,18 @@ def test_a_users_word_stays_text(tiny, output):
     assert r"$\x{$" in Path("a.svg").read_text()
 
 
-def test_a_plot_lists_neighbors_under_their_own_word(trained, monkeypatch):
+@pytest.mark.parametrize("count", [2, 4, 16])
+def test_a_plot_lists_neighbors_under_their_own_word(trained, monkeypatch, count):
     figures = []
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: figures.append(figure))
     monkeypatch.setattr(plots, "atomic", nullcontext)
-    neighbors.main(["--token", "movie", "book", "good", "bad", "--run", str(trained("finetune")), "--plot", "a.png"])
+    words = ["movie", "book", "good", "bad", *"abcdefghijkl"][:count]
+    neighbors.main(["--token", *words, "--run", str(trained("finetune")), "--plot", "a.png"])
     figures[0].draw_without_rendering()
     for ax in figures[0].axes[:2]:
         boxes = [Text.get_window_extent(text) for text in ax.texts]  # without the pointing lines
-        assert len(boxes) == 8 and not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+        assert min(box.y0 for box in boxes) >= 0  # inside the picture
+        assert len(boxes) == 2 * count and not any(a.overlaps(b) for a, b in combinations(boxes, 2))
         for name, below in zip(boxes[::2], boxes[1::2], strict=True):
             assert name.x0 + name.x1 == pytest.approx(below.x0 + below.x1, abs=2)
             assert 0 < name.y0 - below.y1 < name.height
@@ -158,6 +161,10 @@ def test_crowded_polarities_use_the_whole_colour_scale(middle):
     lean, ticks = plots._leans((torch.tensor(middle).logit() + torch.linspace(-0.3, 0.3, 101)).sigmoid().numpy())
     assert lean[[0, 50, 100]] == pytest.approx([-1, 0, 1], abs=0.03)
     assert ticks[0] < ticks[1] == pytest.approx(middle)
+
+
+def test_no_probability_is_rounded_to_certainty():
+    assert [plots._percent(p) for p in (1e-5, 0.25, 0.99999)] == ["<0.1%", "25.0%", ">99.9%"]
 
 
 def test_the_accuracy_figures_name_their_parts():
