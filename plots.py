@@ -115,6 +115,7 @@ def _label_words(ax: Any, analysis: Analysis, when: str, words: Any, points: Any
         nearest = [entry(entry_text(analysis.tokenizer, i)) for i in ids[q]]
         spot = ((place % across + 0.5) / across, -8 - _ROW * (place // across))
         text = {"ha": "center", "va": "top", "annotation_clip": False}
+        text |= {"bbox": {"color": "white", "pad": 1}, "zorder": 3 + 1 / (1 + place)}  # later lines pass behind
         line = {"arrowstyle": "-", "linewidth": 0.8}
         name, below = printable(analysis.words[q]), "\n".join(nearest)
         ax.annotate(name, words[q], spot, textcoords=units, weight="bold", size=13, arrowprops=line, **text)
