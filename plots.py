@@ -104,20 +104,24 @@ def _leans(p: Any) -> tuple[Any, Any]:
 
 
 def _label_words(ax: Any, analysis: Analysis, when: str, words: Any, points: Any) -> None:
-    """Name each word and its nearest entries in rows below the cloud, where none overlap."""
-    ax.scatter(*words.T, marker="*", s=240, color="black", edgecolors="white", zorder=3)
-    across, most = min(_ACROSS, len(words)), 8 if len(words) <= _ACROSS else 3
-    ids = analysis.neighbors[when].ids[:, :most].tolist()
+    """Name each word and its nearest entries in rows below the cloud, where none overlap.
+
+    A line leads from each name to its star. With several rows, lines would cross the names, so numbers do that job.
+    """
+    few = len(words) <= _ACROSS
+    across, ids = min(_ACROSS, len(words)), analysis.neighbors[when].ids[:, : 8 if few else 3].tolist()
     low, high = points[:, 1].min(), points[:, 1].max()
     ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
-    units = ("axes fraction", "axes points")
-    for place, q in enumerate(np.argsort(words[:, 0])):
-        nearest = [entry(entry_text(analysis.tokenizer, i)) for i in ids[q]]
+    ax.scatter(*words.T, marker="*" if few else "o", s=240, color="black", edgecolors="white", zorder=3)
+    units, text = ("axes fraction", "axes points"), {"ha": "center", "va": "top", "annotation_clip": False}
+    line = {"arrowstyle": "-", "linewidth": 0.8} if few else None
+    for place, q in enumerate(np.argsort(words[:, 0]) if few else range(len(words))):
         spot = ((place % across + 0.5) / across, -8 - _ROW * (place // across))
-        text = {"ha": "center", "va": "top", "annotation_clip": False}
-        text |= {"bbox": {"color": "white", "pad": 1}, "zorder": 3 + 1 / (1 + place)}  # later lines pass behind
-        line = {"arrowstyle": "-", "linewidth": 0.8}
-        name, below = printable(analysis.words[q]), "\n".join(nearest)
+        name = printable(analysis.words[q])
+        below = "\n".join(entry(entry_text(analysis.tokenizer, i)) for i in ids[q])
+        if not few:
+            name = f"{q + 1}. {name}"
+            ax.text(*words[q], str(q + 1), color="white", size=9, weight="bold", ha="center", va="center")
         ax.annotate(name, words[q], spot, textcoords=units, weight="bold", size=13, arrowprops=line, **text)
         ax.annotate(below, spot, (0, -17), xycoords=units, textcoords="offset points", size=10, **text)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from matplotlib.text import Text
+from matplotlib.text import Annotation, Text
 from safetensors.torch import load_file, save_file
 
 import neighborhood
@@ -148,7 +148,7 @@ def test_a_plot_lists_neighbors_under_their_own_word(trained, monkeypatch, count
     neighbors.main(["--token", *words, "--run", str(trained("finetune")), "--plot", "a.png"])
     figures[0].draw_without_rendering()
     for ax in figures[0].axes[:2]:
-        boxes = [Text.get_window_extent(text) for text in ax.texts]  # without the pointing lines
+        boxes = [Text.get_window_extent(text) for text in ax.texts if isinstance(text, Annotation)]  # without lines
         assert min(box.y0 for box in boxes) >= 0  # inside the picture
         assert len(boxes) == 2 * count and not any(a.overlaps(b) for a, b in combinations(boxes, 2))
         for name, below in zip(boxes[::2], boxes[1::2], strict=True):
