@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from cli import entry, printable
 from errors import UserError, import_extra
-from neighborhood import Analysis, entry_text, polarities
+from neighborhood import Analysis, polarities
 from runs import atomic
 from runtime import Runtime
 
@@ -52,7 +52,10 @@ def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
     ids = ids[~torch.isin(ids, torch.tensor(space.special))]
     labels = [printable(label) for label in analysis.reference.labels] if analysis.reference else []
     p = polarities(analysis.reference, ids, runtime).numpy() if analysis.reference else np.empty(0)
-    lean, ticks = _leans(p[:, 1]) if len(labels) == 2 else (p, p)
+    if len(labels) == 2:
+        lean, ticks = _leans(p[:, 1])
+        colours = import_extra("matplotlib.colors", "paper").LinearSegmentedColormap
+        scale = colours.from_list("polarity", [_COLOURS[0], "#DDDDDD", _COLOURS[1]])
 
     rows = (len(analysis.words) - 1) // _ACROSS + 1
     with _figure(path, len(analysis.spaces), 6, 5 + rows * _ROW / 72) as (figure, axes):
@@ -61,8 +64,6 @@ def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
             tsne = import_extra("sklearn.manifold", "paper").TSNE(perplexity=min(30, len(ids) / 3), random_state=0)
             points, words = np.split(tsne.fit_transform(vectors), [len(ids)])
             if len(labels) == 2:
-                colours = import_extra("matplotlib.colors", "paper").LinearSegmentedColormap
-                scale = colours.from_list("polarity", [_COLOURS[0], "#DDDDDD", _COLOURS[1]])
                 dots = ax.scatter(*points.T, c=lean, cmap=scale, vmin=-1, vmax=1, s=14, linewidths=0)
             elif labels:
                 for c in np.unique(p.argmax(1)):
@@ -109,7 +110,7 @@ def _label_words(ax: Any, analysis: Analysis, when: str, words: Any, points: Any
     A line leads from each name to its star. With several rows, lines would cross the names, so numbers do that job.
     """
     few = len(words) <= _ACROSS
-    across, ids = min(_ACROSS, len(words)), analysis.neighbors[when].ids[:, : 8 if few else 3].tolist()
+    across, most = min(_ACROSS, len(words)), 8 if few else 3
     low, high = points[:, 1].min(), points[:, 1].max()
     ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
     ax.scatter(*words.T, marker="*" if few else "o", s=240, color="black", edgecolors="white", zorder=3)
@@ -118,7 +119,7 @@ def _label_words(ax: Any, analysis: Analysis, when: str, words: Any, points: Any
     for place, q in enumerate(np.argsort(words[:, 0]) if few else range(len(words))):
         spot = ((place % across + 0.5) / across, -8 - _ROW * (place // across))
         name = printable(analysis.words[q])
-        below = "\n".join(entry(entry_text(analysis.tokenizer, i)) for i in ids[q])
+        below = "\n".join(entry(n["token"]) for n in analysis.report(q, most)[when])
         if not few:
             name = f"{q + 1}. {name}"
             ax.text(*words[q], str(q + 1), color="white", size=9, weight="bold", ha="center", va="center")
