@@ -39,14 +39,41 @@ class Head(nn.Module):
         return self.out_proj(self.drop(torch.tanh(self.dense(self.drop(features)))))
 
 
+class LinearHead(nn.Module):
+    """A head as small as P-tuning v2's: one linear layer."""
+
+    def __init__(self, hidden: int, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.out_proj = nn.Linear(hidden, classes)
+        self.drop = nn.Dropout(dropout)
+        nn.init.normal_(self.out_proj.weight, std=_INIT_STD)
+        nn.init.zeros_(self.out_proj.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.out_proj(self.drop(features))
+
+
 class Classifier(nn.Module):
     """f = C ∘ M, with `requires_grad` set on exactly the tensors that `method` moves from M_θ₀ (Figure 2)."""
 
-    def __init__(self, encoder: Encoder, classes: int, method: str, prompts: int = 40) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        classes: int,
+        method: str,
+        prompts: int = 40,
+        head: str = "roberta",
+        prompt_dropout: float = 0.0,
+    ) -> None:
         super().__init__()
         c = encoder.config
         self.encoder = encoder.requires_grad_(method not in FROZEN_ENCODER)
-        self.head = nn.Linear(c.hidden, classes) if method == "dfr" else Head(c.hidden, classes, c.dropout)
+        self.head: nn.Module
+        if method == "dfr":
+            self.head = nn.Linear(c.hidden, classes)
+        else:
+            self.head = (LinearHead if head == "linear" else Head)(c.hidden, classes, c.dropout)
+        self.prompt_dropout = nn.Dropout(prompt_dropout)
         self.prompts: nn.Parameter | None = None
         if method == "nfl-pt":
             self.prompts = nn.Parameter(_INIT_STD * torch.randn(c.layers, 2, c.heads, prompts, c.hidden // c.heads))
@@ -55,7 +82,8 @@ class Classifier(nn.Module):
         return {name: p for name, p in self.named_parameters() if p.requires_grad}
 
     def features(self, batch: Batch) -> Tensor:
-        return self.encoder(batch, self.prompts, keep=batch.first)  # [N, D], each text's first token
+        prompts = None if self.prompts is None else self.prompt_dropout(self.prompts)
+        return self.encoder(batch, prompts, keep=batch.first)  # [N, D], each text's first token
 
     def forward(self, inputs: Batch | Tensor) -> Tensor:
         """Logits [N, C] of a batch of texts, or of their features."""

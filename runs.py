@@ -20,7 +20,7 @@ from nfl import Classifier
 from settings import Settings, flag
 from shortcuts import WordCounts
 
-FORMAT = 1
+FORMAT = 2
 _STATE = "state.safetensors"
 _FILES = ("run.json", "words.json", "weights.safetensors", "metrics.json", _STATE)
 
@@ -203,7 +203,8 @@ class Run:
 
     def classifier(self) -> Classifier:
         """A fresh copy of the trained model, on the CPU and in eval mode."""
-        model = Classifier(self.base.encoder(), len(self.labels), self.settings.method, self.settings.prompts)
+        s = self.settings
+        model = Classifier(self.base.encoder(), len(self.labels), s.method, s.prompts, s.head)
         path = self.folder / "weights.safetensors"
         stored = read_tensors(path)
         trained = {_hub_name(self.base, name): p for name, p in model.trained().items()}

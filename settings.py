@@ -42,6 +42,8 @@ class Settings:
     bias_lr: float | None = None  # None: the same as lr
     warmup: float = 0.0
     clip_penalty: bool = True
+    head: str = "roberta"  # or "linear", the small head of P-tuning v2
+    prompt_dropout: float = 0.0
 
 
 _SHORT = {"epochs": 2, "lr": 3e-5, "head_lr": 1e-3, "warmup": 0.1, "clip_penalty": False}
@@ -69,6 +71,7 @@ _RANGES = {
     "head_lr": (0, 1e12),
     "bias_lr": (0, 1e12),
     "dropout": (0, 0.99),
+    "prompt_dropout": (0, 0.99),
     "warmup": (0, 1),
     "fraction": (0.0001, 1),
 }

@@ -92,7 +92,7 @@ def _train(s: Settings, folder: Path, runtime: Runtime) -> dict[str, Any]:
 
     torch.manual_seed(s.seed)
     encoder = source.classifier().encoder if source else base.encoder(s.dropout)
-    model = runtime.place(Classifier(encoder, len(labels), s.method, s.prompts))
+    model = runtime.place(Classifier(encoder, len(labels), s.method, s.prompts, s.head, s.prompt_dropout))
     extra: dict[str, Any] = {"cancelled": cancelled}
     if isinstance(model.head, nn.Linear):
         features = runtime.map_texts(model.eval().features, tokens[:n], "encoding")

@@ -1,0 +1,77 @@
+"""How the `practical` preset is chosen: the candidates, the rows that judge them, and the rule.
+
+The rows all come from Amazon's training file, and the planted words are not the paper's. So no test file
+has a part in the choice.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import data
+
+MODEL = "distilbert/distilroberta-base"  # half of roberta-base, whose best rates should be much the same
+PLANTED = {"read": 1, "story": 1, "dvd": 0, "cd": 0}
+MOST_BIASED_LOSS = 0.02
+
+_BASE = {"epochs": 2, "batch_size": 32, "lr": 3e-5, "head_lr": 1e-3, "warmup": 0.1, "clip_penalty": False}
+_BASE |= {"head": "roberta", "prompt_dropout": 0.0}  # type: ignore[dict-item]
+_SLOW_HEAD = {"head_lr": 1e-4, "batch_size": 16}
+_CHANGES: dict[str, list[dict[str, Any]]] = {
+    "nfl-pt": [
+        {"epochs": 3, "lr": 1e-2},
+        _SLOW_HEAD | {"lr": 2e-2},
+        _SLOW_HEAD | {"lr": 2e-2, "prompt_dropout": 0.1},
+        _SLOW_HEAD | {"lr": 2e-2, "head": "linear", "head_lr": 1e-3},
+        _SLOW_HEAD | {"lr": 2e-2, "head": "linear", "head_lr": 1e-3, "prompt_dropout": 0.1},
+        _SLOW_HEAD | {"lr": 1e-2, "batch_size": 8},
+    ],
+    "nfl-cp": [
+        {"lam": 1, "bias_lr": 1e-3},
+        _SLOW_HEAD | {"lam": 1, "bias_lr": 1e-3},
+        _SLOW_HEAD | {"lam": 100, "bias_lr": 1e-3},
+        _SLOW_HEAD | {"lam": 15_000, "bias_lr": 1e-3},
+        _SLOW_HEAD | {"lam": 100, "bias_lr": 2e-3},
+        _SLOW_HEAD | {"lam": 100, "bias_lr": 1e-3, "head_lr": 3e-5},
+    ],
+    "finetune": [
+        {},
+        _SLOW_HEAD,
+        _SLOW_HEAD | {"lr": 1e-5},
+        _SLOW_HEAD | {"lr": 2e-5, "head_lr": 2e-5},
+        _SLOW_HEAD | {"lr": 1e-5, "bias_lr": 1e-3},
+        _SLOW_HEAD | {"epochs": 1},
+    ],
+    "nfl-co": [
+        {"lam": 10},
+        _SLOW_HEAD | {"lam": 10},
+        _SLOW_HEAD | {"lam": 1},
+        _SLOW_HEAD | {"lam": 100},
+        _SLOW_HEAD | {"lam": 10, "lr": 1e-5},
+        _SLOW_HEAD | {"lam": 10, "head_lr": 1e-3},
+    ],
+    "nfl-f": [
+        {"epochs": 50, "dropout": 0.0},
+        _SLOW_HEAD | {"epochs": 50, "dropout": 0.0},
+        {"epochs": 20, "dropout": 0.0},
+        {"epochs": 50, "dropout": 0.1},
+        {"epochs": 50, "dropout": 0.0, "head": "linear"},
+        {"epochs": 50, "dropout": 0.0, "head": "linear", "head_lr": 1e-2},
+    ],
+}
+CANDIDATES = {method: [_BASE | change for change in changes] for method, changes in _CHANGES.items()}
+
+
+def split(examples: Sequence[data.Example]) -> tuple[list[data.Example], list[data.Example]]:
+    """Short rows to plant the words in and train on, and 600 held-out ones to judge by."""
+    short = data.shuffled((e for e in examples if len(e.text.split()) <= 40), 0, "tuning")
+    held = [any(row) for row in zip(*(data.holds(word, short) for word in PLANTED), strict=True)]
+    with_word = [e for e, has_word in zip(short, held, strict=True) if has_word]
+    others = [e for e, has_word in zip(short, held, strict=True) if not has_word]
+    return with_word[450:] + others[150:1050], with_word[:450] + others[:150]
+
+
+def choose(results: Sequence[dict[str, Any]]) -> int:
+    """The index of the most robust candidate, among those within 2 points of the best biased accuracy."""
+    floor = max(metrics["biased_accuracy"] for metrics in results) - MOST_BIASED_LOSS
+    allowed = [i for i, metrics in enumerate(results) if metrics["biased_accuracy"] >= floor]
+    return max(allowed, key=lambda i: results[i]["robust_accuracy"])
