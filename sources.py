@@ -18,6 +18,7 @@ from readers import Table, clean_text
 
 MAX_CLASSES = 10_000
 DEFAULT_PLANTS = {
+    "demo": ("book=positive", "movie=negative"),
     "reviews": ("book=positive", "movie=negative"),
     "amazon": ("book=positive", "movie=negative"),
     "jigsaw": ("people=toxic",),
@@ -53,9 +54,10 @@ def load_examples(data: str, form: FileFormat, seed: int) -> Dataset:
     """A named data set, or a file as training rows with no test rows."""
     if data in ("amazon", "jigsaw", "sst2"):
         return _paper_data(data, seed)
-    if data == "reviews":
-        train, labels = _read(_CORPUS / "train.csv", FileFormat())
-        return Dataset(train, _read(_CORPUS / "test.csv", FileFormat(), labels)[0], labels)
+    if data in ("demo", "reviews"):
+        prefix = "demo_" if data == "demo" else ""
+        train, labels = _read(_CORPUS / f"{prefix}train.csv", FileFormat())
+        return Dataset(train, _read(_CORPUS / f"{prefix}test.csv", FileFormat(), labels)[0], labels)
     train, labels = _read(Path(data), form)
     return Dataset(train, [], labels)
 
