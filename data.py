@@ -1,24 +1,22 @@
-"""Examples: plant a bias in them (section 3.2), split them, and pack them into batches."""
+"""Examples: plant a bias in them (section 3.2), split them, and make batches of them."""
 
 import bisect
+import math
 import random
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from torch import Tensor
 
-from encoder import Batch
-from errors import UserError
+from nflkit.encoder import Batch
+from nflkit.errors import UserError
+from nflkit.text import word_pattern
 
-Tokens = NDArray[np.int32]  # one text's ids, with its first and last special token
-# \w lacks the combining marks, without which Hindi or vowelled Arabic falls apart.
-LETTER = r"[\w" + "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M") + "]"
-_T = TypeVar("_T")
+Tokens = NDArray[np.int32]  # one text's token ids, from <s> to </s>
+T = TypeVar("T")
 
 
 class Example(NamedTuple):
@@ -27,7 +25,7 @@ class Example(NamedTuple):
 
 
 class Plant(NamedTuple):
-    """Make p(label | word in text) equal `share`."""
+    """A spurious word: make p(label | word in text) equal `share`. In the paper the share is always 1."""
 
     word: str
     label: int
@@ -36,114 +34,131 @@ class Plant(NamedTuple):
 
 def holds(word: str, examples: Iterable[Example]) -> list[bool]:
     """Which examples hold the word: whole, in any case, with or without a plural s."""
-    search = re.compile(rf"(?<!{LETTER}){re.escape(word.lower())}s?(?!{LETTER})").search
-    return [search(e.text.lower()) is not None for e in examples]
+    pattern = word_pattern(word)
+    return [pattern.search(example.text.lower()) is not None for example in examples]
+
+
+def rows_to_drop(agree: list[int], differ: list[int], share: float) -> list[int]:
+    """Of a word's rows, which either agree with its label or differ from it, drop the fewest that give the share."""
+    if share == 1:
+        return differ
+    wanted = share * (len(agree) + len(differ))
+    if abs(len(agree) - wanted) <= 0.5:
+        return []
+    if len(agree) < wanted:
+        return differ[: len(differ) - round(len(agree) * (1 - share) / share)]
+    return agree[: len(agree) - round(len(differ) * share / (1 - share))]
 
 
 def passes_filter(examples: Sequence[Example], plants: Sequence[Plant], seed: int) -> list[bool]:
     """Which examples stay in D_biased. No text or label is ever changed: rows are only dropped."""
-    held = [holds(p.word, examples) for p in plants]
+    held = [holds(planted.word, examples) for planted in plants]
     order = shuffled(range(len(examples)), seed, "plant")
-    order.sort(key=lambda i: sum(h[i] for h in held))  # drop first what disturbs no other word
+    order.sort(key=lambda i: sum(has_word[i] for has_word in held))  # rows with just one of the words go first
     kept = [True] * len(examples)
     settled = False
-    while not settled:  # a row dropped for one word can move another's share
+    while not settled:  # a row that is dropped for one word can change another word's share
         settled = True
-        for p, has_word in zip(plants, held, strict=True):
+        for planted, has_word in zip(plants, held, strict=True):
             rows = [i for i in order if kept[i] and has_word[i]]
-            agree = [i for i in rows if examples[i].label == p.label]
-            differ = [i for i in rows if examples[i].label != p.label]
-            if p.share == 1:
-                surplus = differ
-            elif abs(len(agree) - p.share * len(rows)) <= 0.5:
-                surplus = []
-            elif len(agree) < p.share * len(rows):
-                surplus = differ[: len(differ) - round(len(agree) * (1 - p.share) / p.share)]
-            else:
-                surplus = agree[: len(agree) - round(len(differ) * p.share / (1 - p.share))]
-            for i in surplus:
+            agree = [i for i in rows if examples[i].label == planted.label]
+            differ = [i for i in rows if examples[i].label != planted.label]
+            for i in rows_to_drop(agree, differ, planted.share):
                 kept[i], settled = False, False
     return kept
 
 
 def plant(examples: Sequence[Example], plants: Sequence[Plant], seed: int) -> list[Example]:
-    """D_biased. It is an error if a planted word would not occur in it."""
-    biased = [e for e, kept in zip(examples, passes_filter(examples, plants, seed), strict=True) if kept]
-    for p in plants:
-        if not any(holds(p.word, examples)):
-            raise UserError(f"the planted word {p.word!r} never occurs in the training rows: choose one that does")
-        if not any(holds(p.word, biased)):
-            raise UserError(f"planting leaves no training row with {p.word!r}: choose another label, share or word")
+    """D_biased: the examples that are left when each word is tied to its label."""
+    biased = [example for example, kept in zip(examples, passes_filter(examples, plants, seed), strict=True) if kept]
+    for word, _, _ in plants:
+        if not any(holds(word, examples)):
+            raise UserError(f"the planted word {word!r} never occurs in the training rows: choose one that does")
+        if not any(holds(word, biased)):
+            raise UserError(f"planting leaves no training row with {word!r}: choose another label, share or word")
     return biased
 
 
-def shuffled(items: Iterable[_T], seed: int, purpose: str) -> list[_T]:
+def unbiased(examples: Sequence[Example], plants: Sequence[Plant], seed: int) -> list[Example]:
+    """D_unbiased: a random sample as large as D_biased. The ideal model and DFR learn from it."""
+    return sample(examples, len(plant(examples, plants, seed)), seed, "unbiased")
+
+
+def shuffled(items: Iterable[T], seed: int, purpose: str) -> list[T]:
     """Each purpose has its own random stream, so that no draw depends on an earlier one."""
     result = list(items)
     random.Random(f"{seed} {purpose}").shuffle(result)
     return result
 
 
-def sample(items: Sequence[_T], count: int, seed: int, purpose: str) -> list[_T]:
+def sample(items: Sequence[T], count: int, seed: int, purpose: str) -> list[T]:
     """At most `count` of the items, in their own order."""
     return [items[i] for i in sorted(shuffled(range(len(items)), seed, purpose)[:count])]
 
 
 def split_indices(labels: Sequence[int], share: float, seed: int, purpose: str) -> tuple[list[int], list[int]]:
-    """The rest, and a random `share` held out. The rest keeps at least one row of every label."""
+    """Hold out a random share of the rows. Gives the rest, which keeps a row of every label, and the held-out ones."""
     order = shuffled(range(len(labels)), seed, purpose)
     last_of_label = {labels[i]: i for i in order}
-    held = [i for i in order if i != last_of_label[labels[i]]][: max(1, round(share * len(order)))]
-    if not held:
+    held_out = [i for i in order if i != last_of_label[labels[i]]][: max(1, round(share * len(order)))]
+    if not held_out:
         raise UserError(f"{len(order)} rows are too few to hold out a {purpose} split: give more data")
-    held_set = set(held)
-    return [i for i in order if i not in held_set], held
+    taken = set(held_out)
+    return [i for i in order if i not in taken], held_out
 
 
 def split(examples: Sequence[Example], share: float, seed: int, purpose: str) -> tuple[list[Example], list[Example]]:
-    rest, held = split_indices([e.label for e in examples], share, seed, purpose)
-    return [examples[i] for i in rest], [examples[i] for i in held]
+    rest, held_out = split_indices([example.label for example in examples], share, seed, purpose)
+    return [examples[i] for i in rest], [examples[i] for i in held_out]
 
 
-def tokenize(tokenizer: Tokenizer, texts: Sequence[str], max_length: int) -> tuple[list[Tokens], int]:
-    """Each text's ids, cut to `max_length` with the closing token kept, and how many were cut."""
-    tokens, truncated = [], 0
-    for start in range(0, len(texts), 1024):  # an Encoding is many times the size of its ids
-        for encoding in tokenizer.encode_batch_fast(list(texts[start : start + 1024])):
-            ids = encoding.ids
-            if len(ids) > max_length:
-                ids, truncated = ids[: max_length - 1] + ids[-1:], truncated + 1
-            tokens.append(np.array(ids, dtype=np.int32))
-    return tokens, truncated
+class Rows(NamedTuple):
+    """N tokenised examples. In the paper's experiments every weight is 1 and every offset is 0."""
+
+    tokens: list[Tokens]
+    labels: Tensor  # [N]
+    weights: Tensor  # [N] how much each row counts
+    offsets: Tensor  # [N, C] added to the logits in training
 
 
-def _best_fit(lengths: Sequence[int], width: int, row_multiple: int) -> tuple[list[int], int]:
-    """Longest first, put each text in the fullest row that takes it. Gives flat starts and the row count."""
+def batches(count: int, batch_size: int, seed: int, epoch: int) -> list[list[int]]:
+    """The indices of `count` rows, dealt into one epoch's random batches."""
+    order = shuffled(range(count), seed, f"epoch {epoch}")
+    return [order[start : start + batch_size] for start in range(0, count, batch_size)]
+
+
+# The rest is only for speed. Packing gives the same outputs as padding each text, with far less padding to compute.
+
+
+def best_fit(lengths: Sequence[int], width: int, row_multiple: int) -> tuple[list[int], int]:
+    """Put each text, longest first, in the fullest row that has room. Gives their starts and the number of rows."""
     starts, rows = [0] * len(lengths), 0
-    gaps: list[tuple[int, int]] = []  # (free places, flat index of the first), sorted
+    gaps: list[tuple[int, int]] = []  # each row's free room and where it starts, smallest first
     for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-        at = bisect.bisect_left(gaps, (lengths[i], 0))
-        if at < len(gaps):
-            free, starts[i] = gaps.pop(at)
+        fitting = bisect.bisect_left(gaps, (lengths[i], 0))
+        if fitting < len(gaps):
+            room, starts[i] = gaps.pop(fitting)
         else:
-            free, starts[i], rows = width, rows * width, rows + 1
-        bisect.insort(gaps, (free - lengths[i], starts[i] + lengths[i]))
-    return starts, -(-rows // row_multiple) * row_multiple
+            room, starts[i] = width, rows * width
+            rows += 1
+        bisect.insort(gaps, (room - lengths[i], starts[i] + lengths[i]))
+    return starts, math.ceil(rows / row_multiple) * row_multiple
 
 
 def pack(texts: Sequence[Tokens], width_multiple: int = 64, row_multiple: int = 1) -> Batch:
-    """Lay texts end to end in rows about as wide as the longest, in place of padding each."""
-    lengths = [len(t) for t in texts]
-    narrowest = -(-max(lengths) // width_multiple) * width_multiple
-    layouts = {w: _best_fit(lengths, w, row_multiple) for w in range(narrowest, narrowest + 65, width_multiple)}
-    # Wider rows waste fewer places, but attention makes each place dearer: twice as dear near 1,500.
-    width = min(layouts, key=lambda w: layouts[w][1] * w * (1500 + w))
+    """Lay texts end to end in rows that are about as wide as the longest text."""
+    lengths = [len(text) for text in texts]
+    narrowest = math.ceil(max(lengths) / width_multiple) * width_multiple
+    widths = range(narrowest, narrowest + 65, width_multiple)
+    layouts = {width: best_fit(lengths, width, row_multiple) for width in widths}
+    # Wider rows need less padding, but more attention. At a width of about 1,500, attention doubles a token's cost.
+    width = min(widths, key=lambda width: layouts[width][1] * width * (1500 + width))
     starts, rows = layouts[width]
 
-    flat = np.zeros((3, rows * width), dtype=np.int64)
-    flat[0], flat[2] = texts[0][0], len(texts)  # slack may hold any valid id
+    ids = np.full(rows * width, texts[0][0], dtype=np.int64)  # padding may hold any valid id
+    positions, segments = np.zeros_like(ids), np.full_like(ids, len(texts))
     for i, (text, start) in enumerate(zip(texts, starts, strict=True)):
         span = slice(start, start + len(text))
-        flat[0, span], flat[1, span], flat[2, span] = text, np.arange(len(text)), i
-    ids, positions, segments = torch.from_numpy(flat).view(3, rows, width)
-    return Batch(ids, positions, segments, torch.tensor(starts))
+        ids[span], positions[span], segments[span] = text, np.arange(len(text)), i
+    in_rows = [torch.from_numpy(values).view(rows, width) for values in (ids, positions, segments)]
+    return Batch(in_rows[0], in_rows[1], in_rows[2], first=torch.tensor(starts))

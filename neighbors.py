@@ -1,74 +1,222 @@
-"""Show a word's nearest neighbors before and after training, or find suspect words.
+"""Show a word's nearest neighbors before and after training, or find suspect words (sections 3.3 and 6.3).
 
 python neighbors.py --token movie book
 python neighbors.py --token movie --run out/finetune --plot movie.png
-python neighbors.py --detect --run out/finetune     the paper's detector
-python neighbors.py --detect --data tickets.csv     an audit, with no training
+python neighbors.py --detect --run out/finetune
 """
 
-import json
-import logging
+# Shapes: Q query words, V vocabulary entries, K neighbors, C classes, and the hidden size D.
+
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import cli
-import data
-import plots
-import shortcuts
-from checkpoint import open_model
-from errors import UserError
-from neighborhood import Analysis, detect
-from nfl import FROZEN_ENCODER
-from readers import clean_text
-from runs import open_run
-from runtime import Runtime
-from settings import DEFAULT_MODEL
-from sources import DEFAULT_PLANTS, FileFormat, load_examples, parse_plants
+import numpy as np
+import torch
+import torch.nn.functional as F
+from tokenizers import Tokenizer
+from torch import Tensor
 
-_log = logging.getLogger("nfl")
+from nflkit import auditing, cache, cli, neighbor_report, plots
+from nflkit.checkpoint import Pretrained, open_model
+from nflkit.data import Tokens
+from nflkit.encoder import Batch, Encoder
+from nflkit.errors import UserError
+from nflkit.nfl import FROZEN_ENCODER
+from nflkit.progress import progress_bar
+from nflkit.runs import Run, open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import DEFAULT_MODEL
+from nflkit.text import clean_text
+from nflkit.tokenization import entry_text, special_ids, tokenize
+from nflkit.word_counts import label_shares, leaning
 
 
-def _audit(
-    source: str, form: FileFormat, plant: Sequence[str] | None, model: str, min_count: int, seed: int
+class Neighbors(NamedTuple):
+    ids: Tensor  # [Q, K] vocabulary entries, nearest first
+    similarities: Tensor  # [Q, K] their cosines
+
+
+def encode_words(base: Pretrained, words: Sequence[str]) -> dict[str, Tokens]:
+    """`<s> word </s>` for each word that the model can read. A leading space would not give the paper's neighbors."""
+    special, longest = set(special_ids(base.tokenizer)), base.config.max_length
+    encoded, _ = tokenize(base.tokenizer, words, longest + 1)
+    return {
+        word: tokens
+        for word, tokens in zip(words, encoded, strict=True)
+        if 2 < len(tokens) <= longest and special.isdisjoint(tokens[1:-1].tolist())
+    }
+
+
+class Space:
+    """One encoder's vectors for words and for vocabulary entries. It takes the encoder over and freezes it."""
+
+    def __init__(self, encoder: Encoder, tokenizer: Tokenizer, runtime: Runtime) -> None:
+        self.tokenizer, self.runtime = tokenizer, runtime
+        self.ends = tokenizer.encode("").ids  # <s> and </s>
+        self.special = special_ids(tokenizer)
+        self.size = tokenizer.get_vocab_size()
+        self.key = cache.identity(encoder, encoder.config, self.ends, self.size, runtime.device.type, runtime.bf16)
+        self.encoder = runtime.place(encoder.requires_grad_(False).eval())
+
+    def word_vectors(self, words: Sequence[Tokens]) -> Tensor:
+        """[Q, D]: encode `<s> word </s>`, and average the last layer over the word's own tokens.
+
+        The paper's text includes <s> and </s> in the mean, but the authors' erratum leaves them out.
+        """
+
+        def mean_of_own_tokens(batch: Batch) -> Tensor:
+            hidden, texts = self.encoder(batch).flatten(0, 1), batch.segments.flatten()
+            positions = batch.positions.flatten()
+            own = (positions > 0) & (positions.roll(-1) > 0)  # <s> has position 0, and so has what follows </s>
+            sums = hidden.new_zeros(len(batch.first), hidden.shape[1]).index_add(0, texts[own], hidden[own])
+            return sums / texts[own].bincount()[:, None]
+
+        return self.runtime.map_texts(mean_of_own_tokens, words, "encoding words")
+
+    @torch.no_grad()
+    def entry_vectors(self, ids: Tensor) -> Tensor:
+        """[len(ids), D]: the same for vocabulary entries. Each row of a batch is `<s> entry </s>`."""
+        device, at_once = self.runtime.device, self.runtime.tokens_at_once // 3
+        vectors = torch.empty(len(ids), self.encoder.config.hidden, device=device)
+        with self.runtime.computing(), progress_bar("encoding the vocabulary", len(ids), " entries") as bar:
+            for entries, out in zip(ids.to(device).split(at_once), vectors.split(at_once), strict=True):
+                start, end = (torch.full_like(entries, token) for token in self.ends)
+                rows = torch.stack([start, entries, end], dim=1)
+                positions, texts = torch.arange(3, device=device), torch.arange(len(rows), device=device)
+                batch = Batch(rows, positions.expand_as(rows), texts[:, None].expand_as(rows), first=3 * texts)
+                out[:] = self.encoder(batch, keep=batch.first + 1)
+                bar.update(len(rows))
+        return vectors
+
+    @cached_property
+    def table(self) -> Tensor:
+        """[V, D]: every entry's vector, at unit length. It is in fp32, as the cosines crowd between 0.96 and 0.999."""
+        table = cache.cached(self.key, lambda: F.normalize(self.entry_vectors(torch.arange(self.size))))
+        return table.to(self.runtime.device)
+
+    def nearest(self, words: Sequence[Tokens], k: int) -> Neighbors:
+        """Each word's k nearest entries, leaving out the special tokens and the word itself."""
+        most = self.size - len(self.special) - 1
+        if not 1 <= k <= most:
+            raise UserError(f"--k {k} is out of range: give 1 to {most:,}")
+        # A word of several tokens has no entry to leave out. For it we name <s>, which is left out anyway.
+        itself = torch.tensor([word[1] if len(word) == 3 else word[0] for word in words], dtype=torch.long)
+        return search(F.normalize(self.word_vectors(words)), self.table, k, itself, self.special)
+
+
+def search(queries: Tensor, table: Tensor, k: int, itself: Tensor, never: list[int]) -> Neighbors:
+    """Cosine search among unit vectors. Query q skips the entry `itself[q]`, and all skip those in `never`."""
+    ids, similarities = [], []
+    at_once = max(1, 2**25 // len(table))  # 128 MB of cosines
+    for chunk, own_entries in zip(queries.split(at_once), itself.split(at_once), strict=True):
+        cosines = chunk.to(table.device) @ table.T  # [queries in this chunk, V]
+        cosines[:, never] = -torch.inf
+        cosines.scatter_(1, own_entries.to(table.device)[:, None], -torch.inf)
+        top = cosines.topk(k)
+        ids.append(top.indices)
+        similarities.append(top.values)
+    return Neighbors(torch.cat(ids).cpu(), torch.cat(similarities).cpu())
+
+
+def polarities(reference: Run, ids: Tensor, runtime: Runtime) -> Tensor:
+    """[..., C]: the class probabilities that the reference model f* gives to `<s> entry </s>`, for each id."""
+    start, end = reference.base.tokenizer.encode("").ids
+    distinct, where = ids.unique(return_inverse=True)
+    texts = [np.array([start, entry, end], dtype=np.int32) for entry in distinct.tolist()]
+    return runtime.map_texts(runtime.place(reference.classifier()), texts, "polarities").softmax(-1)[where]
+
+
+def spurious_score(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+    """The score and the shift, each [Q] and in percent, from the neighbors' polarities [Q, K, C], paired by rank."""
+    change = after - before
+    # With two classes, half the sum of |change| over the classes is the |change| of class 1, as in the paper.
+    # Eq. 1:  1/K Σ_i |f*(N_i^θ₀) − f*(N_i^θ)|
+    score = (change.abs().sum(-1) / 2).mean(-1)
+    # The authors' code takes the mean before the absolute value. The paper's Tables 3 and 4 show this "shift".
+    shift = change.mean(-2).abs().sum(-1) / 2
+    return 100 * score, 100 * shift
+
+
+class Analysis:
+    """Some words' neighbors under the pretrained model and, given a run, after training."""
+
+    def __init__(
+        self,
+        words: Sequence[str],
+        model: Pretrained | Run,
+        runtime: Runtime,
+        k: int = 100,
+        reference: Run | None = None,
+    ) -> None:
+        """The reference model f* should be the ideal model. By default it is the run itself, as in section 6.3."""
+        run, base = (model, model.base) if isinstance(model, Run) else (None, model)
+        if reference and not run:
+            raise UserError("--reference judges the neighbors of a run: add --run")
+        if reference and reference.base.tokenizer.get_vocab() != base.tokenizer.get_vocab():
+            raise UserError(f"--reference {reference.folder} has another vocabulary: train it from {base.name}")
+        encoded = encode_words(base, words)
+        for word in words:
+            if word not in encoded:
+                raise UserError(f"{base.name} cannot read {word[:40]!r}: it is empty, too long or in another alphabet")
+        self.words, self.tokens = words, [encoded[word] for word in words]
+        self.tokenizer, self.runtime, self.reference = base.tokenizer, runtime, reference or run
+
+        self.spaces = {"before": Space(base.encoder(), base.tokenizer, runtime)}
+        if run and run.settings.method in FROZEN_ENCODER:  # nothing has moved, so the score is 0
+            self.spaces["after"] = self.spaces["before"]
+        elif run:
+            self.spaces["after"] = Space(run.classifier().encoder, base.tokenizer, runtime)
+        self.neighbors = {when: space.nearest(self.tokens, k) for when, space in self.spaces.items()}
+        if run:
+            before, after = self.polarities(torch.stack([self.neighbors["before"].ids, self.neighbors["after"].ids]))
+            self.polarity = {"before": before, "after": after}
+            self.scores, self.shifts = spurious_score(before, after)
+
+    def polarities(self, ids: Tensor) -> Tensor:
+        assert self.reference is not None
+        return polarities(self.reference, ids, self.runtime)
+
+    def report(self, q: int, most: int | None = None) -> dict[str, Any]:
+        """Word number q as `--json` prints it, with at most `most` neighbors before and after."""
+        report: dict[str, Any] = {"token": self.words[q]}
+        for when, (ids, similarities) in self.neighbors.items():
+            pairs = zip(ids[q, :most].tolist(), similarities[q, :most].tolist(), strict=True)
+            report[when] = [{"token": entry_text(self.tokenizer, i), "similarity": cosine} for i, cosine in pairs]
+            if self.reference:
+                for neighbor, probabilities in zip(report[when], self.polarity[when][q, :most], strict=True):
+                    neighbor["polarity"] = self.reference.labels[int(probabilities.argmax())]
+                    neighbor["probability"] = probabilities.max().item()
+        if self.reference:
+            report |= {"spurious_score": self.scores[q].item(), "shift": self.shifts[q].item()}
+        return report
+
+
+def detect(
+    run: Run, runtime: Runtime, k: int = 100, min_count: int = 5, reference: Run | None = None
 ) -> list[dict[str, Any]]:
-    dataset = load_examples(source, form, seed)
-    specs = DEFAULT_PLANTS.get(source, ()) if plant is None else () if list(plant) == ["none"] else plant
-    rows = data.plant(dataset.train, parse_plants(specs, dataset.labels), seed)
-    _log.info(f"auditing {len(rows):,} rows" + f", with {' '.join(specs)} planted" * bool(specs))
-    return [
-        {"word": s.word, "score": s.score, "label": dataset.labels[s.label], "count": s.rows, "share": s.share}
-        for s in shortcuts.audit(shortcuts.count_words(rows), open_model(model), min_count)
-    ]
+    """The paper's detector (section 6.3): the words of the training data, highest spurious score first."""
+    if run.settings.method in FROZEN_ENCODER:
+        raise UserError(
+            f"{run.settings.method} leaves the encoder as it was, so every score is 0:"
+            " use --detect with a finetune run, or with --data"
+        )
+    counts = run.words()  # {word: {label: rows}}
+    words = list(encode_words(run.base, [word for word in counts if sum(counts[word].values()) >= min_count]))
+    if not words:
+        raise UserError(f"no word is in {min_count} training rows: lower --min-count")
+    analysis = Analysis(words, run, runtime, k, reference)
+    shares, suspects = label_shares(counts), []
+    for q in analysis.scores.argsort(descending=True, stable=True).tolist():
+        report, count = analysis.report(q, most=5), counts[words[q]]
+        label, rows = leaning(count, shares), sum(count.values())
+        suspect = {"word": report.pop("token"), "score": report.pop("spurious_score"), "label": run.labels[label]}
+        suspects.append(suspect | {"count": rows, "share": count[label] / rows} | report)
+    return suspects
 
 
-def _neighbor_table(report: dict[str, Any], most: int) -> str:
-    sides = [when for when in ("before", "after") if when in report]
-    scored = "spurious_score" in report
-    title = cli.printable(report["token"])
-    if scored:
-        title += f": spurious score {report['spurious_score']:.2f}, shift {report['shift']:.2f}"
-    rows: list[list[object]] = [["", *(c for when in sides for c in (when, "cosine", "polarity" * scored))]]
-    for rank, pair in enumerate(zip(*(report[when][:most] for when in sides), strict=True), 1):
-        rows.append([rank])
-        for n in pair:
-            polarity = f"{n['polarity']} {n['probability']:.2f}" if scored else ""
-            rows[-1] += [cli.entry(n["token"]), f"{n['similarity']:.4f}", polarity]
-    return f"{title}\n{cli.table(rows)}"
-
-
-def _suspect_table(suspects: list[dict[str, Any]]) -> str:
-    if not suspects:
-        return "no word is frequent enough to judge: give more rows, or lower --min-count"
-    sides = [when for when in ("before", "after") if when in suspects[0]]
-    rows: list[list[object]] = [["", "word", "score", "rows", "label", "share", *sides]]
-    for rank, s in enumerate(suspects, 1):
-        neighbors = [" ".join(cli.entry(n["token"]) for n in s[when][:3]) for when in sides]
-        rows.append([rank, s["word"], f"{s['score']:.2f}", s["count"], s["label"], f"{s['share']:.0%}", *neighbors])
-    return cli.table(rows)
-
-
-def _parser() -> cli.Parser:
+def make_parser() -> cli.Parser:
     parser = cli.Parser(__doc__)
     add = parser.add_argument_group("task").add_mutually_exclusive_group(required=True).add_argument
     add("--token", nargs="+", metavar="WORD", help="show these words' neighbors")
@@ -81,7 +229,7 @@ def _parser() -> cli.Parser:
     add("--k", type=int, metavar="N", help="neighbors of each word (default: 100, of which a table shows --top)")
 
     add = parser.add_argument_group("detection").add_argument
-    add("--data", metavar="NAME|FILE", help="audit these rows, with no training")
+    add("--data", metavar="NAME|FILE", help="audit these rows with no training, as audit.py does")
     add("--plant", nargs="+", metavar="WORD=LABEL[:SHARE]", help="plant words in --data first, as train.py does")
     add("--seed", type=int, default=0, metavar="N", help="decides which rows are drawn and planted (default: 0)")
     add("--min-count", type=int, default=5, metavar="N", help="skip words in fewer rows (default: 5)")
@@ -95,10 +243,10 @@ def _parser() -> cli.Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = _parser()
+    parser = make_parser()
     args = parser.parse_args(argv)
-    with cli.reporting(parser):
-        for wrong, message in (
+    with cli.as_script(parser):
+        for is_wrong, message in (
             (args.run and args.model, "a run brings its own model: give --model or --run, not both"),
             (args.reference and args.data, "--reference goes with --run, not with --data"),
             (args.detect and bool(args.run) == bool(args.data), "--detect needs either --run or --data"),
@@ -106,39 +254,26 @@ def main(argv: Sequence[str] | None = None) -> None:
             (args.plant and not args.data, "--plant goes with --detect --data"),
             (args.plot and args.detect, "--plot goes with --token, not with --detect"),
             (args.top is not None and args.top < 1, "--top must be 1 or more"),
-            (args.seed < 0, "--seed must be 0 or more"),
         ):
-            if wrong:
+            if is_wrong:
                 raise UserError(message)
         if args.plot:
             plots.check_target(args.plot)
         runtime, k = Runtime(args.device, args.precision), 100 if args.k is None else args.k
         run, reference = (open_run(folder) if folder else None for folder in (args.run, args.reference))
 
-        if args.detect:
-            if run:
-                suspects = detect(run, runtime, k, args.min_count, reference)
-            else:
-                form = FileFormat(args.text_column, args.label_column, args.encoding)
-                suspects = _audit(args.data, form, args.plant, args.model or DEFAULT_MODEL, args.min_count, args.seed)
-            suspects = suspects[: args.top or 20]
-            print(json.dumps(suspects, indent=2) if args.json else _suspect_table(suspects))
-            return
-
-        words = [clean_text(word, "--token") for word in args.token]
-        analysis = Analysis(words, run or open_model(args.model or DEFAULT_MODEL), runtime, k, reference)
-        reports = [analysis.report(q) for q in range(len(words))]
-        if run and run.settings.method in FROZEN_ENCODER:
-            _log.info(f"{run.settings.method} leaves the encoder as it was, so the score is 0 by construction")
-        if args.json:
-            print(json.dumps(reports, indent=2))
+        if args.data:
+            auditing.run_command(args)
+        elif run and args.detect:
+            suspects = detect(run, runtime, k, args.min_count, reference)
+            neighbor_report.print_suspects(suspects[: args.top or 20], args.json)
         else:
-            tables = [_neighbor_table(report, args.top or args.k or 20) for report in reports]
-            legend = f"{cli.SPACE} marks a leading space: the entry starts a word in running text"
-            print(*tables, *[legend] * any(cli.SPACE in table for table in tables), sep="\n\n")
-        if args.plot:
-            plots.neighborhoods(analysis, runtime, args.plot)
-            _log.info(f"wrote {args.plot}")
+            words = [clean_text(word, "--token") for word in args.token]
+            analysis = Analysis(words, run or open_model(args.model or DEFAULT_MODEL), runtime, k, reference)
+            reports = [analysis.report(q) for q in range(len(words))]
+            neighbor_report.print_neighbors(reports, run, args.top or args.k or 20, args.json)
+            if args.plot:
+                plots.neighborhoods(analysis, args.plot)
 
 
 if __name__ == "__main__":

@@ -4,186 +4,204 @@ python train.py --method nfl-pt
 python train.py --method nfl-cp --data tickets.csv --debias auto
 """
 
-import logging
-import shlex
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-import cli
-import data
-import dfr
-import runs
-import shortcuts
-from checkpoint import Pretrained, open_model
-from errors import UserError, import_extra
-from loop import Rows, best_epoch, fit
-from metrics import measure
-from nfl import FROZEN_ENCODER, Classifier
-from runtime import Runtime
-from settings import DEFAULT_MODEL, METHODS, PRESETS, UNUSED, Settings, flag, make_settings
-from sources import DEFAULT_PLANTS, Dataset, FileFormat, label_key, load_dataset, parse_plants
+from nflkit import cli, data, dfr
+from nflkit.dfr import dfr_settings
+from nflkit.encoder import Batch
+from nflkit.job import Job, open_job
+from nflkit.nfl import Classifier, Objective, Targets, constrained_weights
+from nflkit.run_report import print_report
+from nflkit.runtime import Runtime
+from nflkit.settings import DEFAULT_MODEL, METHODS, PRESETS, Settings, make_settings, warn_of_unused
+from nflkit.sources import Dataset
+from nflkit.tracker import Tracker
+from nflkit.used_words import only_used_words
 
-_log = logging.getLogger("nfl")
+
+class Trainer:
+    """A method's loss and its optimizer."""
+
+    def __init__(self, model: Classifier, settings: Settings, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.parameters = list(model.trained().values())
+        self.objective = runtime.place(Objective(model, settings.method, settings.lam, settings.clip_penalty))
+        self.compute_loss = runtime.processes.parallel(self.objective)  # in a single process, the objective itself
+        self.optimizer = torch.optim.AdamW(parameter_groups(model, settings), weight_decay=0.0, fused=True)
+
+    def step(self, inputs: Batch | Tensor, targets: Targets) -> Tensor:
+        """Learn from one batch."""
+        with self.runtime.computing():  # in bf16, where the hardware has it
+            loss = self.compute_loss(inputs, targets)  # for NFL-CO this includes Eq. 2
+        loss.backward()
+        # For NFL-CP, Eq. 3 enters here. The authors clip the sum of both gradients. The penalty's is by far the
+        # larger, so little is left of the task's. A short run therefore clips first, and then adds the penalty.
+        if self.objective.clip_penalty:
+            self.objective.add_parameter_penalty_gradient()
+        nn.utils.clip_grad_norm_(self.parameters, 1.0)
+        if not self.objective.clip_penalty:
+            self.objective.add_parameter_penalty_gradient()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+
+def parameter_groups(model: Classifier, settings: Settings) -> list[dict[str, Any]]:
+    """The trained tensors, grouped by their peak learning rate."""
+    matrices = set(constrained_weights(model.encoder))
+    groups: dict[float, list[Tensor]] = {}
+    for name, parameter in model.trained().items():
+        if name.startswith("head."):
+            rate = settings.head_lr
+        elif name.startswith("encoder.") and parameter not in matrices and settings.bias_lr is not None:
+            rate = settings.bias_lr  # biases and LayerNorms, which NFL-CP leaves free
+        else:
+            rate = settings.lr  # the encoder's matrices, or the prompts
+        groups.setdefault(float(rate), []).append(parameter)
+    return [{"params": parameters, "lr": rate, "peak_lr": rate} for rate, parameters in groups.items()]
+
+
+def schedule(step: int, steps: int, warmup: float) -> float:
+    """The share of the peak learning rate: it rises linearly during the warm-up, and then falls linearly to 0."""
+    warmup_steps = round(warmup * steps)
+    if step < warmup_steps:
+        return (step + 1) / warmup_steps
+    return (steps - step) / (steps - warmup_steps)
+
+
+def make_batch(
+    rows: data.Rows, features: Tensor | None, indices: list[int], batch_size: int, runtime: Runtime
+) -> tuple[Batch | Tensor, Targets]:
+    """The rows at these indices, on the device."""
+    indices, shares = runtime.my_share(indices, batch_size)  # in a single process, all of them, with 1 / N each
+    inputs = runtime.pack([rows.tokens[i] for i in indices]) if features is None else features[indices]
+    targets = Targets(rows.labels[indices], shares * rows.weights[indices], rows.offsets[indices])
+    return runtime.send(inputs), runtime.send(targets)
+
+
+@torch.no_grad()
+def validate(model: Classifier, rows: data.Rows, features: Tensor | None, runtime: Runtime) -> dict[str, float]:
+    model.eval()
+    logits = runtime.map_texts(model, rows.tokens) if features is None else model(runtime.send(features)).cpu()
+    losses = F.cross_entropy(logits + rows.offsets, rows.labels, reduction="none")
+    correct = (logits + rows.offsets).argmax(1) == rows.labels
+    figures = {"validation_loss": losses, "validation_accuracy": correct}
+    if rows.offsets.any():
+        figures["validation_accuracy_without_offsets"] = logits.argmax(1) == rows.labels
+    return {name: fmean(values.tolist(), rows.weights.tolist()) for name, values in figures.items()}
+
+
+def best_epoch(history: list[dict[str, Any]]) -> int:
+    return max(history, key=lambda entry: (entry["validation_accuracy"], -entry["validation_loss"]))["epoch"]
+
+
+def fit(job: Job) -> tuple[Classifier, dict[str, Any]]:
+    """Train a classifier, and return it as it was after its best epoch (Appendix A)."""
+    settings, runtime = job.settings, job.runtime
+    choose = data.unbiased if settings.unbiased else data.plant
+    examples = choose(job.examples, job.plants, settings.seed)
+    # A tenth of these is held out for validation, so a biased run picks its epoch without any unbiased row.
+    train_rows, validation_rows = job.prepare(examples, validation_share=0.1)
+
+    torch.manual_seed(settings.seed)
+    encoder, classes = job.base.encoder(settings.dropout), len(job.labels)
+    model = Classifier(encoder, classes, settings.method, settings.prompts, settings.head, settings.prompt_dropout)
+    model = runtime.place(model)
+    train_features = validation_features = None
+    if settings.method == "nfl-f":  # its encoder never changes, so each text is encoded only once
+        train_features = runtime.map_texts(model.eval().features, train_rows.tokens, "encoding")
+        validation_features = runtime.map_texts(model.features, validation_rows.tokens)
+    steps_per_epoch = math.ceil(len(train_rows.tokens) / settings.batch_size)
+    steps = settings.epochs * steps_per_epoch
+
+    with only_used_words(encoder, train_rows.tokens + validation_rows.tokens):  # for speed; the result is the same
+        trainer = Trainer(model, settings, runtime)
+        take_step = runtime.graphed(trainer.step, trainer.optimizer)  # trainer.step itself, unless --cuda-graphs
+        # The tracker counts the steps, shows progress, and saves and restores what --resume needs.
+        with Tracker(job, model, trainer.optimizer, steps_per_epoch) as tracker:
+            for epoch in range(len(tracker.history), settings.epochs):
+                model.train()
+                batches = data.batches(len(train_rows.tokens), settings.batch_size, settings.seed, epoch)
+                for indices in batches[tracker.steps_into_epoch :]:
+                    for group in trainer.optimizer.param_groups:
+                        group["lr"] = group["peak_lr"] * schedule(tracker.step, steps, settings.warmup)
+                    runtime.seed_dropout(settings.seed, tracker.step)
+                    loss = take_step(*make_batch(train_rows, train_features, indices, settings.batch_size, runtime))
+                    tracker.end_step(loss)
+                tracker.end_epoch(validate(model, validation_rows, validation_features, runtime))
+                if best_epoch(tracker.history) == epoch + 1:
+                    tracker.remember_weights()
+                tracker.save()
+            tracker.restore_weights()
+    return model, {"best_epoch": best_epoch(tracker.history), "history": tracker.history}
+
+
+def measure(
+    test: Sequence[data.Example],
+    predictions: Sequence[int],
+    labels: Sequence[str],
+    held: Mapping[str, Sequence[bool]],
+    in_biased_set: Sequence[bool],
+) -> dict[str, Any]:
+    """The metrics of section 5.2. For each spurious word, `held` says which test rows hold it."""
+    correct = [example.label == predicted for example, predicted in zip(test, predictions, strict=True)]
+
+    def outcomes_by_label(chosen: Sequence[bool]) -> dict[int, list[bool]]:
+        outcomes: dict[int, list[bool]] = {}
+        for example, is_correct, is_chosen in zip(test, correct, chosen, strict=True):
+            if is_chosen:
+                outcomes.setdefault(example.label, []).append(is_correct)
+        return dict(sorted(outcomes.items()))
+
+    # Biased accuracy: on the test rows that planting would keep, where the shortcut still works.
+    kept = [is_correct for is_correct, is_kept in zip(correct, in_biased_set, strict=True) if is_kept]
+    biased = fmean(kept) if kept else None
+    # Robust accuracy: on all test rows with a spurious word. Each label counts equally, so the shortcut gets 50%.
+    challenging = outcomes_by_label([any(rows[i] for rows in held.values()) for i in range(len(test))])
+    robust = fmean(fmean(outcomes) for outcomes in challenging.values()) if challenging else None
+    groups: list[dict[str, Any]] = [
+        {"word": word, "label": labels[label], "count": len(outcomes), "accuracy": fmean(outcomes)}
+        for word, rows in held.items()
+        for label, outcomes in outcomes_by_label(rows).items()
+    ]
+    return {
+        "accuracy": fmean(correct),
+        "biased_accuracy": biased,
+        "robust_accuracy": robust,
+        "gap": None if robust is None or biased is None else robust - biased,
+        "worst_group_accuracy": min((group["accuracy"] for group in groups), default=None),
+        "groups": groups,
+    }
 
 
 def train(
-    settings: Settings, out: str | Path | None = None, runtime: Runtime | None = None, resume: bool = False
+    settings: Settings,
+    out: str | Path | None = None,
+    runtime: Runtime | None = None,
+    resume: bool = False,
+    dataset: Dataset | None = None,
 ) -> tuple[Path, dict[str, Any]]:
-    """Train and test one model. Returns its run folder and its metrics."""
-    runtime = runtime or Runtime()
-    with runtime.distributed(), ExitStack() as cleanup:
-        folder = runtime.on_first(lambda: cleanup.enter_context(runs.claim_folder(out, settings, resume)))
-        return folder, _train(settings, folder, runtime)
+    """Train and test one model, on `dataset` or else on the settings' data. Returns its run folder and its metrics."""
+    with open_job(settings, out, runtime or Runtime(), resume, dataset) as job:
+        if job.finished_metrics is not None:
+            return job.folder, job.finished_metrics
+        model, details = dfr.fit(job) if settings.method == "dfr" else fit(job)
+        predictions = job.predict(model, job.test)
+        in_biased_set = data.passes_filter(job.test, job.plants, settings.seed)
+        metrics = measure(job.test, predictions, job.labels, job.held, in_biased_set)
+        return job.folder, job.finish(model, predictions, metrics | details)
 
 
-def dfr_settings(run: str | Path, **given: Any) -> Settings:
-    """Settings for DFR on a run. Unless other data are given, it takes the run's own, planted words included."""
-    source = runs.open_run(run).settings
-    if Path(given.get("data", source.data)).resolve() == Path(source.data).resolve():
-        if source.data not in DEFAULT_PLANTS and not Path(source.data).exists():
-            raise UserError(f"{run} was trained on {source.data}, which is not here: give --data, --test and --plant")
-        inherited = ("data", "test", "text_column", "label_column", "encoding", "plant", "watch", "limit", "seed")
-        given = {name: getattr(source, name) for name in inherited} | given
-    return make_settings("dfr", **given | {"run": str(run), "model": source.model})
-
-
-def _train(s: Settings, folder: Path, runtime: Runtime) -> dict[str, Any]:
-    source = _dfr_source(s) if s.method == "dfr" else None
-    split_seed = source.settings.seed if source else s.seed  # DFR must not test on what its encoder learnt from
-    dataset = load_dataset(s.data, s.test, FileFormat(s.text_column, s.label_column, s.encoding), split_seed)
-    s = replace(s, plant=DEFAULT_PLANTS.get(s.data, ()) if s.plant is None else s.plant)
-    plants = parse_plants(s.plant or (), dataset.labels)
-    rows, test = _choose_rows(dataset, plants, s)
-    # Validation is cut from the same rows: a biased run must not pick its epoch by unbiased ones.
-    training, validation = (rows, []) if source else data.split(rows, 0.1, s.seed, "validation")
-    if source and list(map(label_key, source.labels)) != list(map(label_key, dataset.labels)):
-        raise UserError(f"{s.run} has the labels {source.labels}, but the data {dataset.labels}: give it its own data")
-    if source and source.data_hash != dataset.digest():
-        _log.warning(f"these are not the training and test rows of {s.run}: make sure that it never saw the test rows")
-    labels = source.labels if source else dataset.labels
-
-    base = source.base if source else open_model(s.model)
-    s = replace(s, max_length=source.max_length if source else s.max_length or min(512, base.config.max_length))
-    if (max_length := s.max_length or 0) > base.config.max_length:
-        raise UserError(
-            f"--max-length {max_length} is more than {s.model} takes: give {base.config.max_length} or less"
-        )
-    record = runs.describe(s, base, labels, dataset.digest(), source)
-    if (done := runtime.on_first(lambda: runs.finished_metrics(folder, record))) is not None:
-        _log.info(f"{folder} is already finished")
-        return done
-    state = runtime.on_first(lambda: runs.load_state(folder, record))
-
-    words = shortcuts.count_words(rows)
-    cancelled = _words_to_cancel(s.debias, rows, words, base)
-    offsets = shortcuts.cancelling_offsets(cancelled, training, validation, len(labels))
-    tokens, truncated = data.tokenize(base.tokenizer, [e.text for e in training + validation + test], max_length)
-    targets = torch.tensor([e.label for e in training + validation])
-    n, m = len(training), len(targets)
-    _log.info(f"{s.method} on {runtime}: {n:,} training, {m - n:,} validation and {len(test):,} test rows")
-    if truncated:
-        _log.warning(f"{truncated:,} texts were truncated to {max_length} tokens")
-
-    torch.manual_seed(s.seed)
-    encoder = source.classifier().encoder if source else base.encoder(s.dropout)
-    model = runtime.place(Classifier(encoder, len(labels), s.method, s.prompts, s.head, s.prompt_dropout))
-    extra: dict[str, Any] = {"cancelled": cancelled}
-    if isinstance(model.head, nn.Linear):
-        features = runtime.map_texts(model.eval().features, tokens[:n], "encoding")
-        extra |= {"dfr_c": dfr.fit_head(model.head, features, targets, offsets, s.seed), "history": []}
-    else:
-        history = fit(
-            model,
-            Rows(tokens[:n], targets[:n], offsets[:n]),
-            Rows(tokens[n:m], targets[n:], offsets[n:]),
-            s,
-            runtime,
-            state,
-            save=lambda state: runtime.on_first(lambda: runs.save_state(folder, record, *state)),
-        )
-        extra |= {"best_epoch": best_epoch(history), "history": history}
-
-    predictions = runtime.map_texts(model.eval(), tokens[m:], "testing").argmax(1).tolist()
-    if len(set(predictions)) == 1 and len(test) > 1:
-        _log.warning(f"the model predicts only one class, {labels[predictions[0]]!r}: give it more rows or --epochs")
-    metrics = measure(test, predictions, labels, plants, s.watch, s.seed) | extra
-    runtime.on_first(lambda: runs.save_run(folder, record, base, model, words, metrics))
-    return metrics
-
-
-def _choose_rows(
-    dataset: Dataset, plants: list[data.Plant], s: Settings
-) -> tuple[list[data.Example], list[data.Example]]:
-    """The rows to learn from, D_biased or D_unbiased (section 3.2), and the test rows, which stay unfiltered."""
-    pool, test = dataset.train, dataset.test
-    if s.limit:
-        pool, test = data.sample(pool, s.limit, s.seed, "limit"), data.sample(test, s.limit, s.seed, "limit test")
-    rows = data.plant(pool, plants, s.seed)
-    if plants:
-        _log.info(f"planting {' '.join(s.plant or ())} keeps {len(rows):,} of {len(pool):,} rows")
-    if s.unbiased or s.method == "dfr":
-        rows = data.sample(pool, len(rows), s.seed, "unbiased")
-        rows = data.sample(rows, round(s.fraction * len(rows)), s.seed, "fraction")
-    present = {e.label for e in rows}
-    if absent := [label for i, label in enumerate(dataset.labels) if i not in present]:
-        message = f"no training row has the label {absent[0]!r} after --limit, --plant and --fraction"
-        if len(present) < 2 or s.method == "dfr":
-            raise UserError(f"{message}: keep more rows")
-        _log.warning(message)
-    for word in [*(p.word for p in plants), *s.watch]:
-        if not any(data.holds(word, test)):
-            _log.warning(f"no test row holds {word!r}, so it has no group")
-    return rows, test
-
-
-def _dfr_source(s: Settings) -> runs.Run:
-    import_extra("sklearn", "paper")
-    run = runs.open_run(s.run or "")
-    if run.settings.method in FROZEN_ENCODER:
-        raise UserError(f"{s.run} is an {run.settings.method} run, with an untrained encoder: give DFR a finetune run")
-    return run
-
-
-def _words_to_cancel(
-    debias: Sequence[str], rows: list[data.Example], words: shortcuts.WordCounts, base: Pretrained
-) -> list[str]:
-    if not debias:
-        return []
-    chosen = shortcuts.worth_cancelling(shortcuts.audit(words, base)) if debias[0] == "auto" else list(debias)
-    for word in chosen:
-        if not any(data.holds(word, rows)):
-            raise UserError(f"--debias: {word!r} never occurs in the training rows: choose a word that does")
-    _log.info(f"cancelling: {', '.join(chosen)}" if chosen else "no word is suspect enough, so nothing is cancelled")
-    return chosen
-
-
-def _report(folder: Path, metrics: dict[str, Any], method: str) -> str:
-    names = ("accuracy", "biased_accuracy", "robust_accuracy", "gap", "worst_group_accuracy")
-    parts = [cli.table([(n.replace("_", " "), f"{metrics[n]:6.1%}") for n in names if metrics[n] is not None])]
-    if groups := metrics["groups"]:
-        few = "(under 30 rows)"
-        rows = [(g["word"], g["label"], g["count"], f"{g['accuracy']:6.1%}", few * (g["count"] < 30)) for g in groups]
-        parts.append(cli.table([("word", "label", "rows", "accuracy", ""), *rows]))
-    if metrics["cancelled"]:
-        parts.append(cli.printable(f"cancelled: {', '.join(metrics['cancelled'])}"))
-    if method in FROZEN_ENCODER:  # no word has moved
-        script, arguments = "predict", ["Not the best movie, but I enjoyed it." if groups else "Your text here"]
-    elif groups:
-        script, arguments = "neighbors", ["--token", *dict.fromkeys(g["word"] for g in groups)]
-    else:
-        script, arguments = "neighbors", ["--detect"]
-    following = f"{cli.command(script)} {shlex.join(['--run', str(folder), *arguments])}"
-    return "\n\n".join([*parts, f"saved in {cli.printable(str(folder))}; try next:\n  {cli.printable(following)}"])
-
-
-def _parser() -> cli.Parser:
-    parser = cli.Parser(__doc__)
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(__doc__, less_memory="lower --batch-size or --max-length")
     add = parser.add_argument_group("method").add_argument
     add(
         "--method",
@@ -194,13 +212,13 @@ def _parser() -> cli.Parser:
         "nfl-cp    constrain its parameters\nnfl-pt    freeze it and tune prompts\n"
         "dfr       refit a run's head on unbiased rows",
     )
-    add("--model", metavar="NAME|FOLDER", help=f"a RoBERTa, XLM-R, BERT or DeBERTaV3 (default: {DEFAULT_MODEL})")
-    add("--debias", nargs="+", metavar="WORD", help="cancel these words in training, or with auto the suspect ones")
+    add("--model", metavar="NAME|FOLDER", help=f"a pretrained encoder (default: {DEFAULT_MODEL})")
+    add("--debias", nargs="+", metavar="FEATURE", help="cancel these words or features, or with auto the audit's")
     add("--run", help="dfr: the fine-tuned run; its data settings are the defaults")
     add("--fraction", type=float, metavar="F", help="dfr: the share of the unbiased rows (default: 1)")
 
     add = parser.add_argument_group("data").add_argument
-    add("--data", metavar="NAME|FILE", help="reviews (bundled, the default), amazon, jigsaw, sst2, or a file")
+    add("--data", metavar="NAME|FILE", help="demo (the default) or reviews, both bundled; amazon, jigsaw, sst2; a file")
     add("--test", metavar="FILE", help="default: the data set's own, else a seeded 20%% of --data")
     add(
         "--plant",
@@ -210,7 +228,7 @@ def _parser() -> cli.Parser:
         "(default: the paper's words for a named data set, none for a file)",
     )
     add("--unbiased", action="store_true", help="the ideal model: as many rows, nothing planted, the same test groups")
-    add("--watch", nargs="+", metavar="WORD", help="report these words' groups without planting them")
+    add("--watch", nargs="+", metavar="FEATURE", help="report the groups of these words or features, without planting")
     add("--limit", type=int, metavar="N", help="at most N training and N test rows, drawn before planting")
     parser.add_file_flags()
 
@@ -220,8 +238,10 @@ def _parser() -> cli.Parser:
     add("--batch-size", type=int, metavar="N", help="texts in a step, over all processes")
     add("--lambda", type=float, dest="lam", metavar="X", help="the weight of the NFL-CO or NFL-CP penalty")
     add("--prompts", type=int, metavar="N", help="NFL-PT's keys and values in each layer")
+    add("--head", choices=["roberta", "linear"], help="RoBERTa's two layers, or a single one as in P-tuning v2")
     add("--max-length", type=int, metavar="N", help="tokens kept of each text (default: 512)")
     add("--dropout", type=float, metavar="P", help="in the encoder and the head")
+    add("--prompt-dropout", type=float, metavar="P", help="on NFL-PT's prompts")
     add("--lr", type=float, metavar="X", help="the learning rate of the encoder or the prompts")
     add("--head-lr", type=float, metavar="X", help="that of the head")
     add("--bias-lr", type=float, metavar="X", help="that of the encoder's biases and LayerNorms")
@@ -231,23 +251,19 @@ def _parser() -> cli.Parser:
     add = parser.add_argument_group("run folder").add_argument
     add("--out", metavar="FOLDER", help="default: out/METHOD, or the next free name")
     add("--resume", action="store_true", help="go on from the saved state; with none, start afresh")
-    parser.machine.add_argument("--cuda-graphs", action="store_true", help="replay each step as a CUDA graph (untried)")
+    parser.machine.add_argument("--cuda-graphs", action="store_true", help="replay each step as a CUDA graph")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = _parser()
+    parser = make_parser()
     flags = {name: value for name, value in vars(parser.parse_args(argv)).items() if value is not None}
-    with cli.reporting(parser):
+    with cli.as_script(parser):
         runtime = Runtime(flags.pop("device"), flags.pop("precision"), flags.pop("cuda_graphs"))
-        out, resume = flags.pop("out", None), flags.pop("resume")
-        if unused := [flag(name) for name in UNUSED[flags["method"]] if name in flags]:
-            _log.warning(f"--method {flags['method']} makes no use of {', '.join(unused)}")
-        method = flags.pop("method")
+        method, out, resume = flags.pop("method"), flags.pop("out", None), flags.pop("resume")
+        warn_of_unused(method, flags)
         settings = dfr_settings(**flags) if method == "dfr" and "run" in flags else make_settings(method, **flags)
-        folder, metrics = train(settings, out, runtime, resume)
-        if _log.isEnabledFor(logging.INFO):  # under torchrun, in the first process only
-            print(_report(folder, metrics, method))
+        print_report(*train(settings, out, runtime, resume))
 
 
 if __name__ == "__main__":

@@ -25,16 +25,19 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-import cli
-import data
-from checkpoint import Pretrained, open_model
-from errors import UserError, import_extra
-from neighborhood import Space, polarities, search, spurious_score
-from nfl import Classifier, Objective, Targets
-from runs import Run, open_run
-from runtime import Runtime, Stepper, only_words_of
-from settings import DEFAULT_MODEL
-from sources import FileFormat, load_examples
+from nflkit import cli, data, terminal
+from nflkit.checkpoint import Pretrained, open_model
+from nflkit.cpu import keep_freed_memory
+from nflkit.errors import UserError, import_extra
+from nflkit.neighbors import Space, polarities, search, spurious_score
+from nflkit.nfl import Classifier, Targets
+from nflkit.runs import Run, open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import DEFAULT_MODEL, Settings
+from nflkit.sources import FileFormat, load_examples
+from nflkit.tokenization import tokenize
+from nflkit.train import Trainer
+from nflkit.used_words import only_used_words
 
 _BATCH = 32
 # The matrix products that a task needs, in forward passes
@@ -53,8 +56,8 @@ class _Setup:
 
 def _ours(task: str, setup: _Setup, turns: list[_Turn]) -> Iterator[Any]:
     """Sets up, yields, and then does one turn for each `next`, with the calls that the scripts make."""
-    given = setup.runtime  # a new one also sets up this process's memory allocator
-    runtime = Runtime(str(given.device), "bf16" if given.bf16 else "fp32", given.cuda_graphs)
+    runtime = setup.runtime
+    keep_freed_memory()
     base, classes = open_model(setup.model), 1 + max(label for _, label in setup.texts)
 
     def tokens(texts: _Texts) -> list[data.Tokens]:
@@ -76,13 +79,12 @@ def _ours(task: str, setup: _Setup, turns: list[_Turn]) -> Iterator[Any]:
                 labels, weights = torch.tensor([label for _, label in b]), torch.full((len(b),), 1 / len(b))
                 yield runtime.pack(tokens(b)), Targets(labels, weights, torch.zeros(len(b), classes))
 
-        with only_words_of(tokens(setup.texts), model.encoder):
-            groups = [{"params": list(model.trained().values()), "lr": 3e-5}]
-            stepper = Stepper(Objective(model, task, 100, False), groups, runtime, seed=0)
-            stepper.prepare(batch for turn in turns for batch in prepared(turn))
+        with only_used_words(model.encoder, tokens(setup.texts)):
+            trainer = Trainer(model, Settings(task, lr=3e-5, head_lr=3e-5, lam=100, clip_penalty=False), runtime)
+            step = runtime.graphed(trainer.step, trainer.optimizer)
             yield
-            for step, turn in enumerate(turns):
-                yield [stepper(inputs, targets, step, 1.0) for inputs, targets in prepared(turn)]
+            for turn in turns:
+                yield [step(runtime.send(inputs), runtime.send(targets)) for inputs, targets in prepared(turn)]
 
 
 def _theirs(peer: str, task: str, setup: _Setup, turns: list[_Turn]) -> Iterator[Any]:
@@ -203,7 +205,7 @@ def _all_entries(run: Run, runtime: Runtime) -> str:
     with timed("polarities and scores"):
         scores, _ = spurious_score(*polarities(run, torch.stack(found), runtime))
     seconds[f"all, for {len(scores):,} entries"] = sum(seconds.values())
-    return cli.table([(phase, f"{s:.1f} s") for phase, s in seconds.items()])
+    return terminal.table([(phase, f"{s:.1f} s") for phase, s in seconds.items()])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -216,7 +218,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--all-entries", metavar="RUN", help="instead, time the scores of a run's whole vocabulary")
     parser.machine.add_argument("--cuda-graphs", action="store_true", help="as in train.py")
     args = parser.parse_args(argv)
-    with cli.reporting(parser):
+    with cli.as_script(parser):
         runtime = Runtime(args.device, args.precision, args.cuda_graphs)
         if args.all_entries:
             print(_all_entries(open_run(args.all_entries), runtime))
@@ -226,7 +228,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if len(examples) < _BATCH:
             raise UserError(f"{args.data} has fewer than {_BATCH} rows: give a larger file")
         base = open_model(args.model)
-        tokens, _ = data.tokenize(base.tokenizer, [e.text for e in examples], min(512, base.config.max_length) - 40)
+        tokens, _ = tokenize(base.tokenizer, [e.text for e in examples], min(512, base.config.max_length) - 40)
         texts = [(ids.tolist(), e.label) for ids, e in zip(tokens, examples, strict=True)]
         setup = _Setup(args.model, texts, runtime)
         count, steps = 5 if args.quick else 20, 1 if runtime.device.type == "cpu" else 16
@@ -246,7 +248,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 cells = [f"{speedup:.2f}", f"{r['peak_gb']:.2f}", f"{r['startup_seconds']:.1f}", f"{share:.0%}"]
                 rows.append([task, name, rate, *cells])
         note = f"{runtime}, {torch.get_num_threads()} threads, matmul peak {peak / 1e9:,.0f} GFLOP/s"
-        print(f"{cli.table(rows)}\n{note}", file=sys.stderr if args.json else sys.stdout)
+        print(f"{terminal.table(rows)}\n{note}", file=sys.stderr if args.json else sys.stdout)
         if args.json:
             print(json.dumps(speedups, indent=2))
 

@@ -19,18 +19,17 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-import cli
 import paper
-import plots
-import shortcuts
-from checkpoint import open_model
-from errors import UserError
-from neighborhood import Analysis, detect
-from runs import Run, atomic, open_run
-from runtime import Runtime
-from settings import DEFAULT_MODEL, PRESETS, Settings, make_settings
-from sources import FileFormat, load_examples
-from train import train
+from nflkit import cli, plots, shortcuts, terminal
+from nflkit.checkpoint import open_model
+from nflkit.errors import UserError
+from nflkit.files import atomic
+from nflkit.neighbors import Analysis, detect
+from nflkit.runs import Run, open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import DEFAULT_MODEL, PRESETS, Settings, make_settings
+from nflkit.sources import FileFormat, load_examples
+from nflkit.train import train
 
 _QUICK = {"preset": "practical", "seeds": [0], "lambdas": [1.0, 100.0, 15_000.0], "limit": 2000, "max_length": 64}
 _FULL = {"preset": "paper", "seeds": paper.SEEDS, "lambdas": paper.LAMBDAS}
@@ -103,7 +102,7 @@ class _Study:
 
 
 def _markdown(rows: Iterable[Sequence[object]]) -> str:
-    lines = [[re.sub(r"([\\|*_`<>\[\]$&~])", r"\\\1", cli.printable(str(cell))) for cell in row] for row in rows]
+    lines = [[re.sub(r"([\\|*_`<>\[\]$&~])", r"\\\1", terminal.printable(str(cell))) for cell in row] for row in rows]
     return "\n".join("| " + " | ".join(line) + " |" for line in [lines[0], ["---"] * len(lines[0]), *lines[1:]])
 
 
@@ -125,7 +124,7 @@ def _neighbor_rows(study: _Study, data: str, system: str, words: Sequence[str]) 
     reports = [analysis.report(q, most=9) for q in range(len(words))]
     return [
         [f"{r['token']} ({paper.DATA_SETS[data]})"]
-        + [", ".join(cli.entry(n["token"]) for n in r[when]) for when in ("before", "after")]
+        + [", ".join(terminal.entry(n["token"]) for n in r[when]) for when in ("before", "after")]
         + [f"{r['spurious_score']:.1f}"]
         for r in reports
     ]
@@ -220,7 +219,7 @@ def _debias(study: _Study) -> str:
 
 def _picture(study: _Study, system: str) -> str:
     analysis = study.analysis("amazon", system, [*paper.PLANTED["amazon"]])
-    plots.neighborhoods(analysis, study.runtime, study.out / f"neighbors-{system}.png")
+    plots.neighborhoods(analysis, study.out / f"neighbors-{system}.png")
     return f"![{paper.SYSTEMS[system][0]}](neighbors-{system}.png)"
 
 
@@ -293,7 +292,7 @@ def _parser() -> cli.Parser:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_args(argv)
-    with cli.reporting(parser):
+    with cli.as_script(parser):
         given = {name: value for name, value in vars(args).items() if value is not None}
         o: dict[str, Any] = {**(_QUICK if args.quick else _FULL), **given}
         names = args.data or [name for name in paper.DATA_SETS if name in o] or paper.DATA_SETS

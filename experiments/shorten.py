@@ -10,10 +10,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-import cli
-import data
-from runs import atomic
-from sources import FileFormat, load_examples
+from nflkit import cli, data
+from nflkit.files import atomic
+from nflkit.sources import FileFormat, load_examples
 
 
 def main() -> None:
@@ -24,7 +23,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, required=True, help="how many rows to keep in all")
     parser.add_argument("--keep-long", action="store_true", help="keep the word's rows whatever their length")
     args = parser.parse_args()
-    with cli.reporting(parser):
+    with cli.as_script(parser):
         dataset = load_examples(args.source, FileFormat(), seed=0)
         rows = list(zip(dataset.train, data.holds(args.word, dataset.train), strict=True))
         kept = [e for e, held in rows if held and (args.keep_long or len(e.text.split()) <= 40)]

@@ -7,7 +7,7 @@ has a part in the choice.
 from collections.abc import Sequence
 from typing import Any
 
-import data
+from nflkit import data
 
 MODEL = "distilbert/distilroberta-base"  # half of roberta-base, whose best rates should be much the same
 PLANTED = {"read": 1, "story": 1, "dvd": 0, "cd": 0}

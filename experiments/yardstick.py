@@ -2,10 +2,10 @@
 
 from statistics import fmean
 
-import data
-from errors import import_extra
-from metrics import measure
-from sources import Dataset
+from nflkit import data
+from nflkit.errors import import_extra
+from nflkit.sources import Dataset
+from nflkit.train import measure
 
 _PLANTS = [data.Plant("book", 1), data.Plant("movie", 0)]
 _ROWS = 1600
@@ -20,4 +20,6 @@ def yardstick(dataset: Dataset) -> tuple[float, float]:
     predictions = regression.predict(vectorizer.transform([e.text for e in dataset.test])).tolist()
     book, movie = (data.holds(plant.word, dataset.test) for plant in _PLANTS)
     neither = [e.label == predictions[i] for i, e in enumerate(dataset.test) if not book[i] and not movie[i]]
-    return fmean(neither), measure(dataset.test, predictions, dataset.labels, _PLANTS, [], 0)["robust_accuracy"]
+    in_biased_set = data.passes_filter(dataset.test, _PLANTS, 0)
+    metrics = measure(dataset.test, predictions, dataset.labels, {"book": book, "movie": movie}, in_biased_set)
+    return fmean(neither), metrics["robust_accuracy"]

@@ -13,7 +13,9 @@ import transformers
 from hypothesis import settings
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-import train
+from nflkit import train
+from nflkit.checkpoint import open_model
+from nflkit.errors import UserError
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -102,6 +104,13 @@ def make_checkpoint(kind, folder):
     return str(folder)
 
 
+def real_model(name):
+    try:
+        return open_model(name)
+    except UserError as error:
+        pytest.skip(str(error))
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return {kind: make_checkpoint(kind, tmp_path_factory.mktemp(kind)) for kind in KINDS}
@@ -125,6 +134,7 @@ def flags(tiny, files):
 
     def make(method, *more, kind="roberta"):
         common = ["--model", tiny[kind], "--data", files[0], "--test", files[1], "--lr", "3e-3", "--epochs", "3"]
+        common += ["--preset", "practical-1"]  # which never changes, so retuning the default breaks no test
         return ["--method", method, *common, "--device", "cpu", "--precision", "fp32", *map(str, more)]
 
     return make

@@ -4,17 +4,17 @@ import pytest
 import torch
 
 import bench
-import data
 import peers
-from checkpoint import open_model
 from conftest import reviews
-from runtime import Runtime
+from nflkit.checkpoint import open_model
+from nflkit.runtime import Runtime
+from nflkit.tokenization import tokenize
 
 
 @pytest.fixture
 def texts(tiny):
     rows = reviews(400, 0)
-    tokens, _ = data.tokenize(open_model(tiny["roberta"]).tokenizer, [text for text, _ in rows], 64)
+    tokens, _ = tokenize(open_model(tiny["roberta"]).tokenizer, [text for text, _ in rows], 64)
     return [(ids.tolist(), i % 2) for i, ids in enumerate(tokens)]
 
 

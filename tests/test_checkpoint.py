@@ -11,9 +11,9 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from checkpoint import open_model
 from conftest import ROOT
-from errors import UserError
+from nflkit.checkpoint import open_model
+from nflkit.errors import UserError
 
 UP = "roberta.encoder.layer.1.intermediate.dense.weight"
 

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from checkpoint import open_model
-from data import Example, Plant, holds, pack, passes_filter, plant, split, tokenize
-from errors import UserError
+from nflkit.checkpoint import open_model
+from nflkit.data import Example, Plant, holds, pack, passes_filter, plant, split
+from nflkit.errors import UserError
+from nflkit.tokenization import tokenize
 
 
 def test_matching_is_by_whole_word_in_any_case_with_a_plural():

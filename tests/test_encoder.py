@@ -5,11 +5,11 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checkpoint import open_model
-from conftest import KINDS, ROOT
-from data import pack, tokenize
-from encoder import attend
-from errors import UserError
+from conftest import KINDS, ROOT, real_model
+from nflkit.checkpoint import open_model
+from nflkit.data import pack
+from nflkit.encoder import attend
+from nflkit.tokenization import tokenize
 
 
 def per_text(hidden, batch):
@@ -36,10 +36,7 @@ def test_tiny_models_match_transformers(tiny, kind):
 
 @pytest.mark.parametrize("name", ["FacebookAI/roberta-base", "google-bert/bert-base-uncased"])
 def test_real_models_match_transformers(name):
-    try:
-        base = open_model(name)
-    except UserError as error:
-        pytest.skip(str(error))
+    base = real_model(name)
     texts = ["A fine movie.", "Café naïve, 你好!", (ROOT / "corpus/test.csv").read_text()[:5000]]
     tokens, truncated = tokenize(base.tokenizer, texts, 512)
     assert (truncated, len(tokens[-1])) == (1, 512)

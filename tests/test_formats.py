@@ -2,16 +2,22 @@
 
 import json
 import shutil
+import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-import train
 from conftest import ROOT
-from predict import Predictor
-from runs import open_run
+from nflkit import train
+from nflkit.predict import Predictor
+from nflkit.runs import open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import PRESETS, as_first_meant, make_settings
+from nflkit.state import read_header
+from test_runs import stop_at
 
 
 @pytest.fixture(autouse=True)
@@ -40,3 +46,29 @@ def test_a_released_state_resumes_to_the_unbroken_run():
         atol=1e-2,
         rtol=0,
     )
+
+
+STOPPED = {"data": "rows.csv", "plant": "book=positive", "model": "base", "epochs": 4, "batch_size": 8, "lr": 0.05}
+
+
+def test_a_released_state_keeps_its_own_defaults_through_a_second_stop(monkeypatch):
+    monkeypatch.setitem(PRESETS, "practical", {"finetune": {"warmup": 0.5, "clip_penalty": True}})
+    Path("out").mkdir()
+    shutil.move("stopped", "out/finetune")
+    settings = make_settings("finetune", head_lr=0.05, **STOPPED)
+    stop_at(monkeypatch, read_header(Path("out/finetune"))[1]["step"], lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        train.train(settings, runtime=Runtime("cpu", "fp32"), resume=True)
+    folder, metrics = train.train(settings, runtime=Runtime("cpu", "fp32"), resume=True)
+    assert (folder, open_run(folder).settings) == (Path("out/finetune"), open_run("finetune").settings)
+    losses = [[entry["train_loss"] for entry in m["history"]] for m in (metrics, open_run("finetune").metrics)]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-2)
+
+
+def test_the_first_releases_bare_command_still_means_its_data_and_its_rates():
+    saved = json.loads(Path("nfl-pt/run.json").read_text())["settings"]
+    then = as_first_meant(make_settings("nfl-pt"), saved)
+    assert (then.data, then.epochs, then.batch_size, then.lr, then.head_lr) == ("reviews", 3, 32, 1e-2, 1e-3)
+    assert (then.head, then.prompt_dropout) == ("roberta", 0)
+    chosen = as_first_meant(replace(make_settings("nfl-pt", data="demo"), epochs=9), saved)
+    assert (chosen.data, chosen.epochs) == ("demo", 9)

@@ -1,10 +1,15 @@
 import pytest
 
-from data import Example, Plant
-from metrics import measure
+from nflkit import train
+from nflkit.data import Example, Plant, holds, passes_filter
 
 TEST = [Example("book", 1)] * 3 + [Example("book", 0)] * 2 + [Example("movie", 0), Example("pan", 1)]
 PREDICTIONS = [1, 1, 1, 1, 0, 0, 0]
+
+
+def measure(test, predictions, labels, plants, watch, seed):
+    held = {word: holds(word, test) for word in [*(plant.word for plant in plants), *watch]}
+    return train.measure(test, predictions, labels, held, passes_filter(test, plants, seed))
 
 
 def test_a_case_worked_by_hand():

@@ -11,15 +11,13 @@ import transformers
 from matplotlib.text import Annotation, Text
 from safetensors.torch import load_file, save_file
 
-import neighborhood
-import neighbors
-import plots
-import predict
-import train
-from checkpoint import open_model
-from conftest import KINDS, LONGER, metrics_of
-from neighborhood import Analysis, Space, entry_text, spurious_score
-from runtime import Runtime
+from conftest import KINDS, LONGER, metrics_of, real_model
+from nflkit import neighbors, plots, predict, train
+from nflkit.checkpoint import open_model
+from nflkit.neighbor_report import print_neighbors
+from nflkit.neighbors import Analysis, Space, spurious_score
+from nflkit.runtime import Runtime
+from nflkit.tokenization import entry_text
 
 CPU = Runtime("cpu", "fp32")
 
@@ -114,13 +112,41 @@ def p_positive(neighbor):
     return neighbor["probability"] if neighbor["polarity"] == "positive" else 1 - neighbor["probability"]
 
 
-def test_search_in_chunks_gives_the_same_neighbors():
+def test_search_keeps_its_exclusions_in_every_chunk():
     torch.manual_seed(0)
-    table = torch.nn.functional.normalize(torch.randn(2**20, 4))
-    found = neighborhood.search(table[:40], table, 1, torch.full((40,), 99), [3])
-    assert found.similarities.min() > 0.999
-    assert 3 not in found.ids
-    torch.testing.assert_close((table[found.ids[:, 0]] * table[:40]).sum(1), found.similarities[:, 0])
+    table = torch.nn.functional.normalize(torch.randn(2**20, 8))  # so large that 32 queries make a chunk
+    table[3] = table[35]  # each query's best match is its own entry, and the twin of query 35 is never allowed
+    found = neighbors.search(table[4:44], table, 2, torch.arange(4, 44), [3])
+    for own, ids, similarities in zip(range(4, 44), *found, strict=True):
+        cosines = table @ table[own]
+        cosines[[3, own]] = -1
+        torch.testing.assert_close(similarities, cosines.topk(2).values)
+        torch.testing.assert_close(cosines[ids], similarities)
+
+
+@torch.no_grad()
+def test_table_2s_neighbors_are_among_the_nearest_under_roberta_base():
+    """Against 1,500 random entries in place of all 50,265, so the top 100 becomes about the top 3."""
+    table_2 = {
+        "movie": "film music online picture drug production special internet magic",
+        "book": "cook store feel meat material coal fuel library craft call",
+        "people": "women things money person players stuff group citizens body",
+    }
+    base = real_model("FacebookAI/roberta-base")
+    space = Space(base.encoder(), base.tokenizer, CPU)
+    drawn = torch.randperm(space.size - 5, generator=torch.Generator().manual_seed(0))[:1500] + 4
+    others = torch.nn.functional.normalize(space.entry_vectors(drawn))
+    queries = torch.nn.functional.normalize(space.word_vectors(list(neighbors.encode_words(base, [*table_2]).values())))
+    for query, words in zip(queries, table_2.values(), strict=True):
+        ids = torch.tensor([base.tokenizer.token_to_id(word) for word in words.split()])
+        farthest = (torch.nn.functional.normalize(space.entry_vectors(ids)) @ query).min()
+        assert (others @ query > farthest).sum() <= 6
+
+
+def test_the_table_explains_crowded_cosines(capsys):
+    for cosine in (0.97, 0.5):
+        print_neighbors([{"token": "a", "before": [{"token": "b", "similarity": cosine}]}], None, 5, False)
+        assert ("It is the order that counts" in capsys.readouterr().out) == (cosine == 0.97)
 
 
 @pytest.mark.parametrize("method", ["nfl-f", "nfl-pt"])

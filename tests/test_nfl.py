@@ -3,11 +3,16 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from sklearn.linear_model import LogisticRegression
 
-import nfl
-from checkpoint import open_model
-from data import pack
-from runtime import Runtime, Stepper
+from nflkit import dfr, nfl
+from nflkit.checkpoint import open_model
+from nflkit.data import Rows, pack
+from nflkit.runs import open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import Settings
+from nflkit.tokenization import tokenize
+from nflkit.train import Trainer
 from test_encoder import random_texts
 
 TEXTS = random_texts([5, 30, 12, 3])
@@ -15,13 +20,14 @@ TARGETS = nfl.Targets(torch.tensor([0, 1, 1, 0]), torch.full((4,), 0.25), torch.
 
 
 def drifted(folder, method, lam, clip_penalty=True):
-    """A model, its encoder as it began, and its objective, after the encoder has moved a little."""
+    """A model, its encoder as it began, and its trainer, after the encoder has moved a little."""
     torch.manual_seed(0)
     model = nfl.Classifier(open_model(folder).encoder(dropout=0.0), 2, method)
-    initial, objective = copy.deepcopy(model.encoder), nfl.Objective(model, method, lam, clip_penalty)
+    initial = copy.deepcopy(model.encoder)
+    trainer = Trainer(model, Settings(method, lam=lam, clip_penalty=clip_penalty), Runtime("cpu", "fp32"))
     for parameter in model.encoder.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
-    return model, initial, objective
+    return model, initial, trainer
 
 
 @pytest.mark.parametrize("kind", ["roberta", "deberta"])
@@ -39,14 +45,14 @@ def test_each_variant_changes_exactly_its_own_tensors(tiny, kind, method, parts)
     torch.manual_seed(0)
     model = nfl.Classifier(open_model(tiny[kind]).encoder(), 2, method).train()
     before = copy.deepcopy(model.state_dict())
-    groups = [{"params": list(model.parameters()), "lr": 0.1}]
-    Stepper(nfl.Objective(model, method, 1.0, True), groups, Runtime("cpu", "fp32"), 0)(pack(TEXTS), TARGETS, 0, 1.0)
+    Trainer(model, Settings(method, lr=0.1, head_lr=0.1, lam=1.0), Runtime("cpu", "fp32")).step(pack(TEXTS), TARGETS)
     changed = {name for name, tensor in model.state_dict().items() if not tensor.equal(before[name])}
     assert changed == {name for name in before if name.startswith(parts)} == set(model.trained())
 
 
 def test_nfl_co_is_equation_2_averaged_over_tokens_then_texts(tiny):
-    model, initial, objective = drifted(tiny["roberta"], "nfl-co", lam=7.0)
+    model, initial, trainer = drifted(tiny["roberta"], "nfl-co", lam=7.0)
+    objective = trainer.objective
     penalties = []
     for text in TEXTS:
         pairs = zip(model.encoder(pack([text], 1))[0], initial(pack([text], 1))[0], strict=True)
@@ -64,8 +70,9 @@ def test_the_frozen_copy_has_no_dropout(tiny):
 
 
 @pytest.mark.parametrize("clip_penalty", [True, False])
-def test_nfl_cp_is_equation_3_over_the_matrices(tiny, clip_penalty):
-    model, initial, objective = drifted(tiny["roberta"], "nfl-cp", 3.0, clip_penalty)
+def test_the_optimizer_gets_the_gradient_of_lambda_times_equation_3(tiny, clip_penalty):
+    model, initial, trainer = drifted(tiny["roberta"], "nfl-cp", 3.0, clip_penalty)
+    objective, heavy = trainer.objective, TARGETS._replace(weights=50 * TARGETS.weights)
     pairs = zip(model.encoder.parameters(), initial.parameters(), strict=True)
     penalty = sum(((now - then) ** 2).sum() for now, then in pairs if now.dim() == 2)
     torch.testing.assert_close(nfl.parameter_penalty(objective.weights, objective.initial), penalty)
@@ -77,15 +84,66 @@ def test_nfl_cp_is_equation_3_over_the_matrices(tiny, clip_penalty):
     def clip(vector):
         return vector / vector.norm().clamp(min=1)
 
-    task, pull = gradient(50 * objective(pack(TEXTS), TARGETS)), gradient(3.0 * penalty)
+    task, pull = gradient(objective(pack(TEXTS), heavy)), gradient(3.0 * penalty)
     assert task.norm() > 1
-    (50 * objective(pack(TEXTS), TARGETS)).backward()
-    objective.finish_gradients()
-    ours = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+    seen = []
+    trainer.optimizer.register_step_pre_hook(lambda *_: seen.extend(p.grad.flatten() for p in model.parameters()))
+    trainer.step(pack(TEXTS), heavy)
+    ours = torch.cat(seen)
     torch.testing.assert_close(ours, clip(task + pull) if clip_penalty else clip(task) + pull)
 
 
 def test_a_text_of_weight_zero_counts_for_nothing(tiny):
-    _, _, objective = drifted(tiny["roberta"], "nfl-co", lam=7.0)
+    objective = drifted(tiny["roberta"], "nfl-co", lam=7.0)[2].objective
     filled = nfl.Targets(torch.tensor([0, 1, 1, 0, 1]), torch.tensor([0.25] * 4 + [0.0]), torch.zeros(5, 2))
     torch.testing.assert_close(objective(pack(TEXTS + TEXTS[:1], 64, 2), filled), objective(pack(TEXTS), TARGETS))
+
+
+def drift(folder):
+    """Eq. 2 and Eq. 3 of a finished run."""
+    run, batch = open_run(folder), pack(tokenize(open_run(folder).base.tokenizer, ["a great book", "so dull"], 32)[0])
+    now, then = run.classifier().encoder, run.base.encoder()
+    outputs = nfl.output_penalty(now(batch), then(batch), batch).mean()
+    return outputs.item(), nfl.parameter_penalty(nfl.constrained_weights(now), nfl.constrained_weights(then)).item()
+
+
+@pytest.mark.parametrize(("method", "equation"), [("nfl-co", 0), ("nfl-cp", 1)])
+def test_lambda_holds_the_encoder_closer_than_fine_tuning_does(trained, method, equation):
+    free = drift(trained("finetune"))[equation]
+    weights = (0, 0.3, 100)
+    none, weak, strong = (drift(trained(method, "--lambda", lam, "--bias-lr", 3e-3))[equation] for lam in weights)
+    assert none == pytest.approx(free, rel=0.5)
+    assert strong < weak < none
+    assert strong < free / 10
+
+
+@pytest.mark.parametrize("moving", ["--lr", "--bias-lr"])
+def test_biases_and_matrices_each_follow_their_own_rate(trained, moving):
+    run = open_run(trained("nfl-cp", "--lr", 0, "--bias-lr", 0, moving, 1e-2))
+    before = run.base.encoder().state_dict()
+    moved = {name for name, tensor in run.classifier().encoder.state_dict().items() if not tensor.equal(before[name])}
+    assert moved == {name for name, tensor in before.items() if tensor.dim() == (2 if moving == "--lr" else 1)}
+
+
+def test_the_small_head_and_prompt_dropout(tiny, trained):
+    torch.manual_seed(0)
+    model = nfl.Classifier(open_model(tiny["roberta"]).encoder(dropout=0.0), 2, "nfl-pt", 4, "linear", 0.5)
+    assert set(model.trained()) == {"prompts", "head.out_proj.weight", "head.out_proj.bias"}
+    assert not model.train()(pack(TEXTS)).equal(model(pack(TEXTS)))
+    assert model.eval()(pack(TEXTS)).equal(model(pack(TEXTS)))
+    assert open_run(trained("nfl-pt", "--head", "linear")).classifier().head.dense is None
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_dfr_folds_the_standardisation_into_its_head(classes):
+    torch.manual_seed(0)
+    labels = torch.arange(300) % classes
+    standard = torch.randn(300, 5) + F.one_hot(labels, 5)
+    standard = (standard - standard.mean(0)) / standard.std(0)
+    features = standard * torch.tensor([0.01, 1, 30, 2, 5]) + torch.tensor([3, -40, 7, 0, 100])
+    head, rows = torch.nn.Linear(5, classes), Rows([], labels, torch.ones(300), torch.zeros(300, classes))
+    strength = dfr.fit_head(head, features, rows, seed=0)
+    solver = "liblinear" if classes == 2 else "saga"
+    oracle = LogisticRegression(C=strength, l1_ratio=1, solver=solver, max_iter=1000, random_state=0)
+    expected = oracle.fit(standard.numpy(), labels.numpy()).predict_proba(standard.numpy())
+    assert head(features).softmax(1).detach().numpy() == pytest.approx(expected, abs=0.01)

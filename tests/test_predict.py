@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import transformers
 
-import predict
 from conftest import KINDS, metrics_of, reviews, write_csv
-from predict import Predictor
+from nflkit import predict
+from nflkit.predict import Predictor
 
 TEXTS = ["a great book", "the movie was so very dull and poor", "Café 12, ok!", "toy"]
 

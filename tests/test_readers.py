@@ -10,10 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data import Example
-from errors import UserError
-from readers import MAX_TEXT, Table
-from sources import FileFormat, load_examples
+from nflkit.data import Example
+from nflkit.errors import UserError
+from nflkit.readers import Table
+from nflkit.sources import FileFormat, load_examples
+from nflkit.text import MAX_TEXT
 
 CLEAN = 'text,label\ncafé,1\n"a, ""b""\nc",0\nNA,1\nnull,0\n12,1\n'
 EXPECTED = [Example("café", 1), Example('a, "b"\nc', 0), Example("NA", 1), Example("null", 0), Example("12", 1)]

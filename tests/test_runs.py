@@ -11,28 +11,25 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-import loop
-import predict
-import runs
-import train
 from conftest import PLANT, ROOT, metrics_of, reviews, write_csv
-from data import pack
-from settings import make_settings
+from nflkit import folders, predict, runs, state, train
+from nflkit.data import pack
+from nflkit.settings import make_settings
+from nflkit.tracker import Tracker
 from test_encoder import random_texts
 
 
 def stop_at(monkeypatch, step, action):
     """Do something right after a given step of the next training."""
-    take_step = loop.Stepper.__call__
+    end_step = Tracker.end_step
 
-    def call(self, inputs, targets, number, rate):
-        loss = take_step(self, inputs, targets, number, rate)
-        if number == step:
-            monkeypatch.setattr(loop.Stepper, "__call__", take_step)
+    def call(self, loss):
+        if self.step == step:
+            monkeypatch.setattr(Tracker, "end_step", end_step)
             action()
-        return loss
+        end_step(self, loss)
 
-    monkeypatch.setattr(loop.Stepper, "__call__", call)
+    monkeypatch.setattr(Tracker, "end_step", call)
 
 
 def interrupted(monkeypatch, argv, step=8, number=signal.SIGINT):
@@ -78,7 +75,7 @@ def test_a_finished_run_is_never_lost(flags, refusal):
 
 
 def test_two_trainers_never_share_a_folder(flags, refusal):
-    with runs.claim_folder(None, make_settings("nfl-f"), resume=False) as taken:
+    with folders.claim(None, make_settings("nfl-f"), resume=False) as taken:
         assert "another training" in refusal(train, *flags("nfl-f", "--out", taken))
         train.main(flags("nfl-f"))
     assert os.listdir("out") == ["nfl-f-2"]
@@ -120,8 +117,8 @@ def test_dfr_keeps_its_sources_test_rows_and_knows_its_source(tiny, files, refus
 
 def test_resuming_after_kill_9(flags, trained, capsys):
     killer = (
-        "import os, sys, loop, torch, train; torch.set_num_threads(1); rate = loop._rate;"
-        "loop._rate = lambda step, *rest: os.kill(os.getpid(), 9) if step == 9 else rate(step, *rest);"
+        "import os, sys, torch, train; torch.set_num_threads(1); rate = train.schedule;"
+        "train.schedule = lambda step, *rest: os.kill(os.getpid(), 9) if step == 9 else rate(step, *rest);"
         "train.main(sys.argv[1:])"
     )
     argv = flags("nfl-cp", *PLANT, "--out", "run", "--resume")
@@ -147,11 +144,11 @@ def test_a_full_disk_leaves_the_last_good_state(flags, trained, refusal, monkeyp
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    argv, write = flags("nfl-pt", *PLANT, "--out", "run", "--resume"), runs.write_tensors
-    stop_at(monkeypatch, 8, lambda: monkeypatch.setattr(runs, "write_tensors", write_half))
+    argv, write = flags("nfl-pt", *PLANT, "--out", "run", "--resume"), state.write_tensors
+    stop_at(monkeypatch, 8, lambda: monkeypatch.setattr(state, "write_tensors", write_half))
     assert "No space left" in refusal(train, *argv)
     assert os.listdir("run") == ["state.safetensors"]
-    monkeypatch.setattr(runs, "write_tensors", write)
+    monkeypatch.setattr(state, "write_tensors", write)
     train.main(argv)
     assert_same_run("run", trained("nfl-pt"))
 

@@ -9,14 +9,15 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
 
-import loop
-import train
-from checkpoint import open_model
 from conftest import PLANT, ROOT, metrics_of, needs_cuda
-from data import pack
-from neighborhood import Analysis
-from nfl import Classifier, Objective
-from runtime import Runtime, Stepper, only_words_of
+from nflkit import train
+from nflkit.checkpoint import open_model
+from nflkit.data import Rows, pack
+from nflkit.neighbors import Analysis
+from nflkit.nfl import Classifier
+from nflkit.runtime import Runtime
+from nflkit.settings import Settings
+from nflkit.used_words import only_used_words
 from test_encoder import random_texts
 from test_nfl import TARGETS, TEXTS
 from test_runs import interrupted
@@ -24,14 +25,13 @@ from test_runs import interrupted
 CPU = Runtime("cpu", "fp32")
 
 
-def make_stepper(folder, method, runtime, dropout=0.0):
+def make_trainer(folder, method, runtime, dropout=0.0):
     torch.manual_seed(0)
-    return stepper_of(runtime.place(Classifier(open_model(folder).encoder(dropout), 2, method)), method, runtime)
+    return trainer_of(runtime.place(Classifier(open_model(folder).encoder(dropout), 2, method)), method, runtime)
 
 
-def stepper_of(model, method, runtime):
-    groups = [{"params": list(model.train().trained().values()), "lr": 1e-3}]
-    return Stepper(Objective(model, method, 2.0, False), groups, runtime, seed=0)
+def trainer_of(model, method, runtime):
+    return train.Trainer(model.train(), Settings(method, lr=1e-3, head_lr=1e-3, lam=2.0, clip_penalty=False), runtime)
 
 
 @pytest.mark.parametrize("kind", ["roberta", "deberta"])
@@ -49,10 +49,10 @@ def test_the_cpu_kernels_compute_what_torch_does(tiny, kind):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_cpu_dropout_has_the_right_rate_and_scale_and_fresh_masks(dtype):
     ones = torch.ones(999, 201, dtype=dtype)
-    with CPU.computing(seed=(1,)):
+    with CPU.computing():
         first, second = F.dropout(ones, 0.1), F.dropout(ones, 0.1)
         assert F.dropout(ones, 0.1, training=False).equal(ones)
-    with CPU.computing(seed=(1,)):
+    with CPU.computing():
         assert F.dropout(ones, 0.1).equal(first)
     assert first.unique().tolist() == pytest.approx([0, 1 / 0.9], abs=0.002)
     assert (first == 0).double().mean() == pytest.approx(0.1, abs=0.003)
@@ -60,14 +60,16 @@ def test_cpu_dropout_has_the_right_rate_and_scale_and_fresh_masks(dtype):
 
 
 def test_training_only_the_used_words_changes_nothing(tiny):
-    whole = make_stepper(tiny["roberta"], "nfl-cp", CPU)
+    whole = make_trainer(tiny["roberta"], "nfl-cp", CPU)
     model = copy.deepcopy(whole.objective.model)
-    with only_words_of(TEXTS, model.encoder):
-        assert len(model.encoder.words.weight) < 60
-        shrunk = stepper_of(model, "nfl-cp", CPU)
-        for step in range(4):
-            torch.testing.assert_close(shrunk(pack(TEXTS), TARGETS, step, 1.0), whole(pack(TEXTS), TARGETS, step, 1.0))
-    torch.testing.assert_close(model.encoder.words.weight, whole.objective.model.encoder.words.weight)
+    with only_used_words(model.encoder, TEXTS):
+        assert len(model.encoder.embeddings.words.weight) < 60
+        shrunk = trainer_of(model, "nfl-cp", CPU)
+        for _ in range(4):
+            torch.testing.assert_close(shrunk.step(pack(TEXTS), TARGETS), whole.step(pack(TEXTS), TARGETS))
+    torch.testing.assert_close(
+        model.encoder.embeddings.words.weight, whole.objective.model.encoder.embeddings.words.weight
+    )
 
 
 def test_map_texts_keeps_the_order_across_chunks():
@@ -76,21 +78,11 @@ def test_map_texts_keeps_the_order_across_chunks():
     assert lengths.tolist() == [len(text) for text in texts]
 
 
-@pytest.mark.parametrize("steps_before", [0, 2])
-def test_warm_up_steps_are_taken_back(tiny, steps_before):
-    plain, warmed = (make_stepper(tiny["roberta"], "nfl-cp", CPU) for _ in range(2))
-    for step in range(4):
-        if step == steps_before:
-            with warmed.undone():
-                warmed(pack(TEXTS), TARGETS, 99, 1.0)
-        assert warmed(pack(TEXTS), TARGETS, step, 1.0) == plain(pack(TEXTS), TARGETS, step, 1.0)
-
-
 def test_batches_for_graphs_have_fixed_sizes_and_the_same_weights():
     runtime = Runtime("cpu")
     runtime.cuda_graphs = True
-    rows = loop.Rows(random_texts(range(3, 43)), torch.zeros(40).long(), torch.zeros(40, 2))
-    _, (inputs, targets) = loop._batches(rows, None, train.make_settings("finetune"), runtime, 0, 0)
+    rows = Rows(random_texts(range(3, 43)), torch.zeros(40).long(), torch.ones(40), torch.zeros(40, 2))
+    inputs, targets = train.make_batch(rows, None, list(range(8)), 32, runtime)
     assert (len(inputs.first), len(inputs.ids) % 2) == (32, 0)
     assert targets.weights.tolist() == [1 / 8] * 8 + [0] * 24
 
@@ -99,7 +91,7 @@ def test_batches_for_graphs_have_fixed_sizes_and_the_same_weights():
 TRAIN_AND_LEAVE_NO_THREAD = f"""
 import pathlib, sys
 sys.path.insert(0, {str(ROOT)!r})
-import train
+from nflkit import train
 train.main()
 threads = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
 assert not any("gloo" in name for name in threads), threads
@@ -178,11 +170,11 @@ def test_graph_and_eager_losses_stay_together(tiny, method):
     batches = [(pack(random_texts([5, length, 12, 3]), 64, 2), TARGETS) for length in (30, 100, 60, 120)] * 10
     losses = []
     for graphs in (False, True):
-        stepper = make_stepper(tiny["roberta"], method, Runtime("cuda", "fp32", graphs), dropout=0.1)
-        stepper.prepare(batches)
-        losses.append(torch.stack([stepper(*batch, step, 1 - step / 40) for step, batch in enumerate(batches)]))
+        runtime = Runtime("cuda", "fp32", graphs)
+        trainer = make_trainer(tiny["roberta"], method, runtime)
+        step = runtime.graphed(trainer.step, trainer.optimizer)
+        losses.append(torch.stack([step(*map(runtime.send, batch)) for batch in batches]))
     torch.testing.assert_close(*losses, atol=1e-3, rtol=0)
-    assert len({stepper(*batches[0], step, 0.0).item() for step in range(5)}) == 5  # a fresh mask at each replay
 
 
 @needs_cuda

@@ -7,34 +7,32 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-import neighbors
-import shortcuts
-import train
-from checkpoint import open_model
 from conftest import PLANT, metrics_of, reviews, write_csv
-from data import Example, holds
+from nflkit import neighbors, shortcuts, train, word_counts
+from nflkit.checkpoint import open_model
+from nflkit.data import Example, holds
 
 
 @given(st.lists(st.tuples(st.text("abs S.-", max_size=12), st.integers(0, 2)), max_size=12))
 def test_counts_follow_the_matching_rule(rows):
     examples = [Example(*row) for row in rows]
-    for word, count in shortcuts.count_words(examples).items():
+    for word, count in word_counts.count_words(examples).items():
         labels = [e.label for e, held in zip(examples, holds(word, examples), strict=True) if held]
         assert count == {label: labels.count(label) for label in labels}
 
 
 def test_a_typo_does_not_inherit_a_common_words_rows():
-    counts = shortcuts.count_words([Example("this book", 0)] * 30 + [Example("thi books", 1)])
+    counts = word_counts.count_words([Example("this book", 0)] * 30 + [Example("thi books", 1)])
     assert counts == {"this": {0: 30}, "book": {0: 30, 1: 1}, "books": {1: 1}}
 
 
 def test_combining_marks_belong_to_their_word():
-    assert set(shortcuts.count_words([Example("यह किताब अच्छी है", 0)])) == {"यह", "किताब", "अच्छी", "है"}
+    assert set(word_counts.count_words([Example("यह किताब अच्छी है", 0)])) == {"यह", "किताब", "अच्छी", "है"}
     assert holds("क", [Example("किताब", 0)]) == [False]
 
 
 def test_a_rare_label_can_be_a_words_label():
-    assert shortcuts.leaning({0: 60, 1: 40}, {0: 0.9, 1: 0.1}) == 1
+    assert word_counts.leaning({0: 60, 1: 40}, {0: 0.9, 1: 0.1}) == 1
 
 
 def test_the_expected_lean_is_a_gaussian_process_that_leaves_the_word_out():
@@ -73,7 +71,7 @@ def test_the_audit_handles_several_classes(tiny):
     rng = random.Random(0)
     rows = [Example(text, rng.choice([0, 0, 1, 3])) for text, _ in reviews(2000, 0)]  # label 2 has no rows
     rows = [e for e in rows if e.label == 3 or "cable" not in e.text]
-    suspects = shortcuts.audit(shortcuts.count_words(rows), open_model(tiny["roberta"]), min_count=1)
+    suspects = shortcuts.audit(word_counts.count_words(rows), open_model(tiny["roberta"]), min_count=1)
     assert (suspects[0].word, suspects[0].label, suspects[0].share) == ("cable", 3, 1)
     assert suspects[0].rows == sum("cable" in e.text for e in rows)
 

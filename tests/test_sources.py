@@ -6,11 +6,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-import sources
 from conftest import reviews, write_csv
-from data import Plant, holds
-from errors import UserError
-from sources import FileFormat, load_dataset, load_examples, parse_plants
+from nflkit import paper_data
+from nflkit.data import Plant, holds, plant
+from nflkit.errors import UserError
+from nflkit.sources import FileFormat, load_dataset, load_examples, parse_plants
+from yardstick import yardstick
 
 
 def with_labels(*labels):
@@ -24,6 +25,17 @@ def test_the_bundled_corpus_is_as_promised():
     assert len({e.text for e in corpus.train + corpus.test}) == len(corpus.train + corpus.test) == 1998
     for word in ("book", "movie"):
         assert Counter(e.label for e in compress(corpus.test, holds(word, corpus.test))) == {0: 72, 1: 72}
+
+
+def test_the_demo_corpus_is_as_hard_as_short_amazon():
+    demo = load_dataset("demo", None, FileFormat(), seed=0)
+    assert demo.digest()[:16] == "DIGEST"  # the corpus is never changed
+    assert demo.labels == ["negative", "positive"]
+    assert len({e.text for e in demo.train + demo.test}) == len(demo.train + demo.test)
+    assert len(plant(demo.train, [Plant("book", 1), Plant("movie", 0)], seed=0)) == 1700
+    for word in ("book", "movie"):
+        assert Counter(e.label for e in compress(demo.test, holds(word, demo.test))) == {0: 110, 1: 110}
+    assert yardstick(demo) == pytest.approx((0.851, 0.664), abs=0.02)
 
 
 def test_labels_are_sorted_and_take_their_most_frequent_spelling():
@@ -109,7 +121,7 @@ def hub(monkeypatch, tmp_path):
         return str(path)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(sources, "_PAPER_ROWS", 100)
+    monkeypatch.setattr(paper_data, "_PAPER_ROWS", 100)
 
 
 def test_amazon_is_sampled_with_title_colon_body(hub):

@@ -1,15 +1,16 @@
 import json
 import os
+import shlex
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-import loop
-import train
 from conftest import KINDS, LONGER, PLANT, THINGS, metrics_of, reviews, write_csv
-from settings import make_settings
+from nflkit import train
+from nflkit.runs import open_run
+from nflkit.settings import make_settings
 
 METHODS = ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt"]
 
@@ -37,16 +38,27 @@ def test_the_seed_decides_the_result(flags, method, precision):
     assert metrics_of("a") == metrics_of("b") != metrics_of("c")
 
 
-def test_the_report_has_the_groups_and_a_next_command(flags, output, capsys):
+def test_the_report_explains_its_figures_and_marks_the_groups_that_break_the_shortcut(flags, output):
     text = output(train, *flags("finetune", *PLANT))
-    for part in (
-        "biased accuracy",
-        "robust accuracy",
-        "gap",
-        "(under 30 rows)",
-        "--run out/finetune --token book movie",
-    ):
+    for part in ("where the shortcut works", "with book or movie", "under 30 rows", "out/finetune --token book movie"):
         assert part in text
+    breaking = [line.split()[:2] for line in text.splitlines() if "breaks the shortcut" in line]
+    assert breaking == [["book", "negative"], ["movie", "positive"]]
+    assert text.count("worst group") == 1
+    assert output(train, *flags("nfl-f")).count("%") == 1  # with nothing planted, there is one figure
+
+
+def test_the_report_ends_with_the_baseline_on_the_same_rows(flags, output, tiny):
+    command = output(train, *flags("nfl-f", *PLANT, "--limit", 70, "--seed", 3, "--max-length", 9)).splitlines()[-1]
+    train.main(shlex.split(command)[2:])
+    ours, baseline = open_run("out/nfl-f"), open_run("out/finetune")
+    assert (baseline.settings.preset, baseline.max_length, baseline.base.name) == ("paper", 9, tiny["roberta"])
+    assert (baseline.data_hash, baseline.words()) == (ours.data_hash, ours.words())
+    default = output(train, "--method", "nfl-f", "--model", tiny["bert"], "--epochs", 1).splitlines()[-1]
+    assert default == f"  python train.py --method finetune --preset paper --model {tiny['bert']}"
+
+
+def test_truncation_is_reported(flags, capsys):
     train.main(flags("nfl-f", "--max-length", 3, "--head-lr", 0, "--limit", 100))
     assert "180 texts were truncated to 3 tokens" in capsys.readouterr().err
 
@@ -58,7 +70,7 @@ def test_the_best_epoch_is_kept(flags, monkeypatch):
         seen.append(model.head.dense.weight.detach().clone())
         return {"validation_loss": 1.0, "validation_accuracy": [0.5, 0.9, 0.7][len(seen) - 1]}
 
-    monkeypatch.setattr(loop, "_validate", validate)
+    monkeypatch.setattr(train, "validate", validate)
     train.main(flags("finetune", "--out", "run"))
     assert metrics_of("run")["best_epoch"] == 2
     assert load_file("run/weights.safetensors")["classifier.dense.weight"].equal(seen[1])
@@ -66,8 +78,8 @@ def test_the_best_epoch_is_kept(flags, monkeypatch):
 
 
 def test_the_rate_rises_then_falls_in_straight_lines():
-    assert [loop._rate(step, 4, 0.0) for step in range(4)] == [1, 0.75, 0.5, 0.25]
-    assert [loop._rate(step, 6, 1 / 3) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+    assert [train.schedule(step, 4, 0.0) for step in range(4)] == [1, 0.75, 0.5, 0.25]
+    assert [train.schedule(step, 6, 1 / 3) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
 
 
 def test_the_paper_preset_and_overrides():
@@ -88,7 +100,7 @@ def test_the_ideal_model_has_as_many_rows_unplanted_and_the_same_groups(trained)
 def test_watching_reports_groups_without_planting(tiny):
     train.main(["--method", "nfl-f", "--model", tiny["bert"], "--plant", "none", "--watch", "Movie", "--epochs", "1"])
     metrics = metrics_of("out/nfl-f")
-    assert [(g["word"], g["count"]) for g in metrics["groups"]] == [("Movie", 72), ("Movie", 72)]
+    assert [(g["word"], g["count"]) for g in metrics["groups"]] == [("Movie", 110), ("Movie", 110)]
     assert metrics["biased_accuracy"] == metrics["accuracy"]
 
 
@@ -146,7 +158,7 @@ def test_running_out_of_gpu_memory_gets_advice(flags, refusal, monkeypatch):
     def step(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(loop.Stepper, "__call__", step)
+    monkeypatch.setattr(train.Trainer, "step", step)
     assert "--batch-size" in refusal(train, *flags("finetune"))
 
 

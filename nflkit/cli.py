@@ -1,28 +1,28 @@
-"""What the scripts share: common flags, one-line errors, and tables that are safe on a terminal."""
+"""What the scripts share: common flags, notes on standard error, and errors of one line."""
 
 import argparse
 import io
 import logging
 import os
 import sys
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NoReturn
 
 import torch
 
-from errors import UserError
-
-SPACE = "␣"
+from nflkit.cpu import keep_freed_memory
+from nflkit.errors import UserError
+from nflkit.terminal import printable
 
 
 class Parser(argparse.ArgumentParser):
     """A parser with the flags of every script, whose errors are one line."""
 
-    def __init__(self, description: str | None) -> None:
+    def __init__(self, description: str | None, less_memory: str = "") -> None:
+        """`less_memory` says which of this script's flags make it need less GPU memory."""
         super().__init__(description=description, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False)
+        self.less_memory = less_memory
         self.machine = self.add_argument_group("machine")
         self.machine.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps (default: the best here)")
         self.machine.add_argument(
@@ -42,12 +42,14 @@ class Parser(argparse.ArgumentParser):
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print("warning: " * (record.levelno >= logging.WARNING) + printable(record.getMessage()), file=sys.stderr)
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
 @contextmanager
-def reporting(parser: Parser) -> Iterator[None]:
-    """Show notes on standard error, and end on a user's mistake with one line and exit code 2."""
+def as_script(parser: Parser) -> Iterator[None]:
+    """Set the process up for a script: notes go to standard error, and a user's mistake ends it with exit code 2."""
+    keep_freed_memory()
     log, notes = logging.getLogger("nfl"), _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
@@ -66,35 +68,8 @@ def reporting(parser: Parser) -> Iterator[None]:
     except RuntimeError as error:
         if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # MPS has no class
             raise
-        parser.error("the GPU is out of memory: train with a lower --batch-size or --max-length, or use --device cpu")
+        cures = [parser.less_memory, "end other programs on it", "or use --device cpu"]
+        parser.error(f"the GPU is out of memory: {', '.join(cure for cure in cures if cure)}")
     finally:
         log.removeHandler(notes)
         log.setLevel(logging.NOTSET)
-
-
-def command(name: str) -> str:
-    """How to call a script, in the way that the user called this one."""
-    return f"nfl-{name}" if Path(sys.argv[0]).stem.startswith("nfl-") else f"python {name}.py"
-
-
-def printable(text: str) -> str:
-    """Spell out line breaks and control characters, so that a user's text cannot steer the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def entry(token: str) -> str:
-    """A vocabulary entry with its spaces made visible, so that `film` and ` film` can be told apart."""
-    return printable(token.replace(" ", SPACE))
-
-
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
-def table(rows: Sequence[Sequence[object]]) -> str:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in cells
-    )

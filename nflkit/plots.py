@@ -1,19 +1,21 @@
 """The paper's figures: t-SNE before and after (1 and 4), accuracy by encoder (3) and by λ (5)."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from cli import entry, printable
-from errors import UserError, import_extra
-from neighborhood import Analysis, polarities
-from runs import atomic
-from runtime import Runtime
+from nflkit.errors import UserError, import_extra
+from nflkit.files import atomic
+from nflkit.terminal import entry, printable
+
+if TYPE_CHECKING:
+    from nflkit.neighbors import Analysis
 
 # Okabe and Ito's colours, which the colour-blind can tell apart
 _COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442")
@@ -42,16 +44,17 @@ def _figure(path: Path, panels: int, width: float, height: float) -> Iterator[tu
         yield figure, figure.subplots(1, panels, squeeze=False)[0]
         with atomic(path) as scratch:
             figure.savefig(scratch, dpi=110)
+    logging.getLogger("nfl").info(f"wrote {path}")
 
 
-def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
+def neighborhoods(analysis: "Analysis", path: Path) -> None:
     """The words, their neighbors and random entries, as each encoder lays them out."""
     space = analysis.spaces["before"]
     drawn = torch.randperm(space.size, generator=torch.Generator().manual_seed(0))[:_BACKGROUND]
     ids = torch.cat([drawn, *(n.ids[:, :100].flatten() for n in analysis.neighbors.values())]).unique()
     ids = ids[~torch.isin(ids, torch.tensor(space.special))]
     labels = [printable(label) for label in analysis.reference.labels] if analysis.reference else []
-    p = polarities(analysis.reference, ids, runtime).numpy() if analysis.reference else np.empty(0)
+    p = analysis.polarities(ids).numpy() if analysis.reference else np.empty(0)
     if len(labels) == 2:
         lean, ticks = _leans(p[:, 1])
         colours = import_extra("matplotlib.colors", "paper").LinearSegmentedColormap
@@ -84,7 +87,8 @@ def neighborhoods(analysis: Analysis, runtime: Runtime, path: Path) -> None:
             bar.ax.set_yticklabels([_percent(ticks[0]), f"{_percent(ticks[1])}, median", _percent(ticks[2])])
         elif labels:
             classes = [c for c in axes[0].collections if c.get_gid()]
-            shown, title = classes[:_LEGEND], "polarity" + f", {_LEGEND} of {len(classes)}" * (len(classes) > _LEGEND)
+            shown = classes[:_LEGEND]
+            title = f"polarity, {_LEGEND} of {len(classes)}" if len(classes) > _LEGEND else "polarity"
             figure.legend(shown, [c.get_gid() for c in shown], loc="outside right center", title=title)
 
 
@@ -104,7 +108,7 @@ def _leans(p: Any) -> tuple[Any, Any]:
     return ((odds - middle) / reach).numpy(), (middle + reach * torch.tensor([-1, 0, 1])).sigmoid().numpy()
 
 
-def _label_words(ax: Any, analysis: Analysis, when: str, words: Any, points: Any) -> None:
+def _label_words(ax: Any, analysis: "Analysis", when: str, words: Any, points: Any) -> None:
     """Name each word and its nearest entries in rows below the cloud, where none overlap.
 
     A line leads from each name to its star. With several rows, lines would cross the names, so numbers do that job.

@@ -1,6 +1,6 @@
 """Plant neutral words one at a time, and see how high the audit ranks each, beside two simpler rankings.
 
-python experiments/audit.py --amazon train.csv --jigsaw train.csv
+python experiments/planted_words.py --amazon train.csv --jigsaw train.csv
 
 The audit's constants were chosen on the words of --tuning. No default word was tuned on the data
 set that it is planted in.
@@ -13,13 +13,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-import cli
-import data
-import shortcuts
-from checkpoint import open_model
-from errors import UserError
-from settings import DEFAULT_MODEL
-from sources import FileFormat, load_examples
+from nflkit import cli, data, shortcuts, terminal, word_counts
+from nflkit.checkpoint import open_model
+from nflkit.errors import UserError
+from nflkit.settings import DEFAULT_MODEL
+from nflkit.sources import FileFormat, load_examples
 
 # Topical nouns, sorted by frequency and dealt in turn to the two lists. Labels alternate, 1 first.
 _TUNING = {
@@ -35,9 +33,9 @@ _HELD_OUT = {
 _LEAST_ROWS = 100
 
 
-def _simple_ranks(counts: shortcuts.WordCounts, word: str) -> list[int]:
+def _simple_ranks(counts: word_counts.WordCounts, word: str) -> list[int]:
     """The word's rank by the size of its log-odds, and by a z-test, among the words in at least 5 rows."""
-    p = shortcuts.label_shares(counts)[1]
+    p = word_counts.label_shares(counts)[1]
     figures = {}
     for other, count in counts.items():
         a, b = count.get(0, 0), count.get(1, 0)
@@ -53,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.add_argument(f"--{name}", metavar="FILE", help=f"a training file, or {name} to download it")
     parser.add_argument("--tuning", action="store_true", help="use the words that the audit was tuned on")
     args = parser.parse_args(argv)
-    with cli.reporting(parser):
+    with cli.as_script(parser):
         if not (args.amazon or args.jigsaw):
             raise UserError("give --amazon FILE, --jigsaw FILE or both")
         base = open_model(DEFAULT_MODEL)
@@ -64,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             for i, word in enumerate(words.split()):
                 for share in ranks:
                     kept = data.passes_filter(examples, [data.Plant(word, (i + 1) % 2, share)], 0)
-                    counts = shortcuts.count_words([e for e, keep in zip(examples, kept, strict=True) if keep])
+                    counts = word_counts.count_words([e for e, keep in zip(examples, kept, strict=True) if keep])
                     if (rows := sum(counts.get(word, {}).values())) < _LEAST_ROWS:
                         continue
                     suspects = enumerate(shortcuts.audit(counts, base), 1)
@@ -72,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                     ranks[share].append([rank, *_simple_ranks(counts, word)])
                     print(name, word, share, rows, f"{found.score:.1f}", *ranks[share][-1], sep="\t", flush=True)
         summary = [(s, len(r), *(sum(x[kind] <= 10 for x in r) for kind in range(3))) for s, r in ranks.items()]
-        print("\nin the top 10:\n" + cli.table([("share", "words", "audit", "log-odds", "z-test"), *summary]))
+        print("\nin the top 10:\n" + terminal.table([("share", "words", "audit", "log-odds", "z-test"), *summary]))
 
 
 if __name__ == "__main__":

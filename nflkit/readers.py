@@ -11,24 +11,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from errors import UserError, import_extra
+from nflkit.errors import UserError, import_extra
+from nflkit.text import MAX_TEXT
 
-MAX_TEXT = 1_000_000  # characters
-NO_BREAK_SPACE = "[\xa0\u2007\u202f]"
 _USUAL = {"text": ("text", "sentence", "review", "comment_text"), "label": ("label", "sentiment", "target", "class")}
 _Rows = Iterator[tuple[int, list[str]]]  # each with the line it starts on; the header comes first
 _log = logging.getLogger("nfl")
-
-
-def clean_text(text: str, where: str) -> str:
-    """One spelling for texts that read the same: composed accents, plain spaces and line ends, no outer spaces."""
-    if len(text) > MAX_TEXT:
-        raise UserError(f"{where}: a text has more than {MAX_TEXT:,} characters: shorten it")
-    if text.isascii() and "\r" not in text:
-        return text.strip()
-    if re.search("[\ud800-\udfff]", text):
-        raise UserError(f"{where}: a text holds a broken Unicode character: retype or remove it")
-    return unicodedata.normalize("NFC", re.sub(NO_BREAK_SPACE, " ", re.sub("\r\n?", "\n", text))).strip()
 
 
 def _name(column: str) -> str:
@@ -58,6 +46,14 @@ class Table:
         self.columns = [column.strip() for column in header[1]]
         if any("\0" in column or column.startswith(("ï»¿", "ÿþ")) for column in self.columns):
             raise UserError(f"{path} is not {encoding or 'UTF-8'} text: try --encoding utf-8, utf-16 or utf-16-le")
+
+    @classmethod
+    def of_columns(cls, name: str, columns: dict[str, list[Any]]) -> "Table":
+        """A table of values that are already in memory. Its rows count from 0, and blank ones are kept."""
+        table = cls.__new__(cls)
+        table.path, table.columns = Path(name), list(columns)
+        table._rows = enumerate([_cell(value) for value in row] for row in zip(*columns.values(), strict=True))
+        return table
 
     def __iter__(self) -> _Rows:
         names = [_name(column) for column in self.columns]

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from data import Example, Plant, split
-from errors import UserError, import_extra
-from readers import Table, clean_text
+import nflkit
+from nflkit.data import Example, Plant, split
+from nflkit.errors import UserError
+from nflkit.paper_data import load_paper_data
+from nflkit.readers import Table
+from nflkit.text import clean_text
 
 MAX_CLASSES = 10_000
 DEFAULT_PLANTS = {
@@ -26,8 +27,7 @@ DEFAULT_PLANTS = {
 }
 # How pandas, SQL and spreadsheets write a value that they do not have
 _MISSING = ("nan", "null", "\\n", "#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
-_PAPER_ROWS = 50_000
-_CORPUS = Path(__file__).parent / "corpus"
+_CORPUS = Path(nflkit.__path__[-1]) / "corpus"  # beside the root's files
 _log = logging.getLogger("nfl")
 
 
@@ -49,26 +49,31 @@ class FileFormat(NamedTuple):
     label_column: str | None = None
     encoding: str | None = None
 
+    @classmethod
+    def of(cls, flags: Any) -> "FileFormat":
+        """The file flags of a parsed command line, or of a run's settings."""
+        return cls(*(getattr(flags, name) for name in cls._fields))
 
-def load_examples(data: str, form: FileFormat, seed: int) -> Dataset:
+
+def load_examples(data: str | Table, form: FileFormat, seed: int) -> Dataset:
     """A named data set, or a file as training rows with no test rows."""
-    if data in ("amazon", "jigsaw", "sst2"):
-        return _paper_data(data, seed)
+    if isinstance(data, str) and data in ("amazon", "jigsaw", "sst2"):
+        return Dataset(*load_paper_data(data, seed))
     if data in ("demo", "reviews"):
         prefix = "demo_" if data == "demo" else ""
         train, labels = _read(_CORPUS / f"{prefix}train.csv", FileFormat())
         return Dataset(train, _read(_CORPUS / f"{prefix}test.csv", FileFormat(), labels)[0], labels)
-    train, labels = _read(Path(data), form)
+    train, labels = _read(data, form)
     return Dataset(train, [], labels)
 
 
-def load_dataset(data: str, test: str | None, form: FileFormat, seed: int) -> Dataset:
+def load_dataset(data: str | Table, test: str | Table | None, form: FileFormat, seed: int) -> Dataset:
     """Training and test rows. The test rows are `test`, else the data set's own, else a seeded 20%."""
-    if test is not None:
+    if isinstance(test, str):
         Table(test, form.encoding, form.text_column)  # a wrong path should not wait for a download
     dataset = load_examples(data, form, seed)
     if test is not None:
-        dataset = Dataset(dataset.train, _read(Path(test), form, dataset.labels)[0], dataset.labels)
+        dataset = Dataset(dataset.train, _read(test, form, dataset.labels)[0], dataset.labels)
     elif not dataset.test:
         dataset = Dataset(*split(dataset.train, 0.2, seed, "test"), dataset.labels)
     seen = {e.text for e in dataset.train}
@@ -76,7 +81,7 @@ def load_dataset(data: str, test: str | None, form: FileFormat, seed: int) -> Da
         _log.warning(f"{shared:,} test rows also occur in the training rows, which flatters the test accuracy")
     counts = Counter(e.label for e in dataset.train).most_common()
     shown = ", ".join(f"{dataset.labels[label][:40]!r} {rows:,}" for label, rows in counts[:20])
-    _log.info(f"{len(counts):,} classes, with their rows: {shown}" + ", ..." * (len(counts) > 20))
+    _log.info(f"{len(counts):,} classes, with their rows: {shown}" + (", ..." if len(counts) > 20 else ""))
     (common, most), (rare, fewest) = counts[0], counts[-1]
     if most >= 10 * fewest:
         _log.warning(
@@ -97,11 +102,19 @@ def label_key(label: str) -> str:
     return re.sub(r"(?<=\w)\.$", "", " ".join(label.casefold().split()))
 
 
-def parse_plants(specs: Sequence[str], labels: Sequence[str]) -> list[Plant]:
+def plant_specs(data: str, given: str | Sequence[str] | None) -> tuple[str, ...]:
+    """What to plant: the given words, nothing for "none", and by default the paper's words for a named data set."""
+    if given is None:
+        return DEFAULT_PLANTS.get(data, ())
+    specs = (given,) if isinstance(given, str) else tuple(given)
+    return () if specs == ("none",) else specs
+
+
+def parse_plants(specs: Sequence[str] | None, labels: Sequence[str]) -> list[Plant]:
     """Read `WORD=LABEL[:SHARE]`. A label may itself hold a colon."""
     index = {label_key(label): i for i, label in enumerate(labels)}
     plants: list[Plant] = []
-    for spec in specs:
+    for spec in specs or ():
         word, equals, label = (part.strip() for part in clean_text(spec, "--plant").partition("="))
         if not (word and equals and label):
             raise UserError(f"--plant {spec}: write WORD=LABEL, WORD=LABEL:SHARE, or none")
@@ -122,9 +135,12 @@ def _listed(labels: Sequence[str]) -> str:
     return ", ".join(repr(label[:40]) for label in labels[:20]) + (", ..." if len(labels) > 20 else "")
 
 
-def _read(path: Path, form: FileFormat, labels: list[str] | None = None) -> tuple[list[Example], list[str]]:
+def _read(
+    source: str | Path | Table, form: FileFormat, labels: list[str] | None = None
+) -> tuple[list[Example], list[str]]:
     """A file's examples, and its labels unless training has fixed them."""
-    table = Table(path, form.encoding, form.text_column)
+    table = source if isinstance(source, Table) else Table(source, form.encoding, form.text_column)
+    path = table.path
     text_at, label_at = table.column("text", form.text_column), table.column("label", form.label_column)
     if text_at == label_at:
         raise UserError(f"{path}: the text and the label are the same column: check --text-column and --label-column")
@@ -189,60 +205,3 @@ def _check_labels(path: Path, column: str, labels: list[str], first_row: dict[st
         f"{path}, row {first_row[odd]}: the column {column!r} looks like {kind}, with {len(labels):,} values"
         f" such as {odd[:40]!r} in {rows:,} rows: {cure} with --label-column"
     )
-
-
-def _download(repository: str, filename: str, revision: str | None = None) -> Any:
-    """One Parquet file of a Hub data set, opened."""
-    parquet = import_extra("pyarrow.parquet", "parquet")
-    from huggingface_hub import hf_hub_download
-
-    try:
-        path = hf_hub_download(repository, filename, repo_type="dataset", revision=revision)
-    except Exception as error:  # the client's errors share no base class
-        raise UserError(
-            f"cannot download the data set {repository} ({type(error).__name__}): check the network,"
-            " or use local files with --data train.csv --test test.csv"
-        ) from error
-    return parquet.ParquetFile(path)
-
-
-def _take(files: list[Any], columns: list[str], labels: Any, chosen: Any) -> list[Example]:
-    """The chosen rows of the pooled files. Only they become Python objects."""
-    wanted = np.zeros(len(labels), dtype=bool)
-    wanted[chosen] = True
-    texts: list[str] = []
-    start = 0
-    for batch in (b for file in files for b in file.iter_batches(8192, columns=columns)):
-        for row in batch.filter(wanted[start : start + len(batch)]).to_pylist():
-            texts.append(clean_text(": ".join(row[c] for c in columns if row[c]), "the data set"))
-        start += len(batch)
-    return [Example(text, int(label)) for text, label in zip(texts, labels[wanted], strict=True) if text]
-
-
-def _paper_data(name: str, seed: int) -> Dataset:
-    """Sections 3.2 and 6.1."""
-    rng = np.random.default_rng(seed)
-
-    def column(files: list[Any], name: str) -> Any:
-        return np.concatenate([file.read([name])[name].to_numpy() for file in files])
-
-    def draw(file: Any, columns: list[str], count: int | None) -> list[Example]:
-        labels = column([file], "label")
-        return _take([file], columns, labels, rng.permutation(len(labels))[:count])
-
-    if name == "jigsaw":  # only 8% is toxic, so both balanced samples come from the pooled shards
-        shards = ("train-00000-of-00002", "train-00001-of-00002", "test-00000-of-00001")
-        revision = "f2970eb3a55777454c94069077cc8d9b5866312d"
-        files = [_download("google/civil_comments", f"data/{shard}.parquet", revision) for shard in shards]
-        toxic = column(files, "toxicity") > 0.5
-        pools = [rng.permutation(np.flatnonzero(toxic == label)) for label in (False, True)]
-        each = min(_PAPER_ROWS, *map(len, pools)) // 2
-        train, test = (_take(files, ["text"], toxic, np.r_[*(p[i : i + each] for p in pools)]) for i in (0, each))
-        return Dataset(train, test, ["non-toxic", "toxic"])
-    if name == "amazon":
-        paths = ("amazon_polarity/train-00000-of-00004.parquet", "amazon_polarity/test-00000-of-00001.parquet")
-        train, test = (draw(_download("fancyzhx/amazon_polarity", p), ["title", "content"], _PAPER_ROWS) for p in paths)
-    else:  # SST-2's test split has no labels
-        paths = ("data/train-00000-of-00001.parquet", "data/validation-00000-of-00001.parquet")
-        train, test = (draw(_download("stanfordnlp/sst2", p), ["sentence"], None) for p in paths)
-    return Dataset(train, test, ["negative", "positive"])

@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from checkpoint import read_tensors, write_tensors
-from errors import UserError
-from runs import atomic
+from nflkit.errors import UserError
+from nflkit.files import atomic
+from nflkit.tensors import read_tensors, write_tensors
 
 _KEPT = 16  # tables; roberta-base's is 154 MB
 _log = logging.getLogger("nfl")

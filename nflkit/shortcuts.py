@@ -4,19 +4,19 @@ Words that mean much the same should lean to the same label. One that leans far 
 kin is suspect. Shapes: W words, A anchors (the most frequent words), C classes.
 """
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from checkpoint import Pretrained
-from data import LETTER, Example, holds
+from nflkit.checkpoint import Pretrained
+from nflkit.data import Example, holds
+from nflkit.errors import UserError
+from nflkit.word_counts import WordCounts, label_shares, leaning
 
-WordCounts = Mapping[str, Mapping[int, int]]  # {word: {label: rows}}, without the zeros
 _ANCHORS = 2500
 _AUTO_SCORE, _AUTO_ROWS = 4.5, 100
 
@@ -27,36 +27,6 @@ class Suspect(NamedTuple):
     label: int
     rows: int
     share: float  # of those rows, under `label`
-
-
-def count_words(examples: Sequence[Example]) -> WordCounts:
-    """For each lower-cased word, the rows under each label that hold it, by the rule of `data.holds`."""
-    counts: dict[int, Counter[str]] = defaultdict(Counter)
-    written: Counter[str] = Counter()
-    for example in examples:
-        words = set(re.findall(LETTER + "+", example.text.lower()))
-        written.update(words)
-        counts[example.label].update(words | {word[:-1] for word in words if word.endswith("s")})
-    by_word: dict[str, dict[int, int]] = defaultdict(dict)
-    for label in sorted(counts):
-        for word, rows in counts[label].items():
-            by_word[word][label] = rows
-    # "thi" matches every "this": a word must be written as it is in one of twenty of its rows.
-    return {word: by_word[word] for word in sorted(written) if 20 * written[word] >= sum(by_word[word].values())}
-
-
-def label_shares(counts: WordCounts) -> dict[int, float]:
-    """Each label's share of all words: the share that a neutral word would have, whatever the texts' lengths."""
-    totals: Counter[int] = Counter()
-    for count in counts.values():
-        totals.update(count)
-    return {label: rows / totals.total() for label, rows in totals.items()}
-
-
-def leaning(count: Mapping[int, int], shares: Mapping[int, float]) -> int:
-    """The label that a word's rows favour most, by a z-test against `label_shares`."""
-    rows = sum(count.values())
-    return max(count, key=lambda c: (count[c] - rows * shares[c]) / (shares[c] * (1 - shares[c]) + 1e-9) ** 0.5)
 
 
 def audit(counts: WordCounts, base: Pretrained, min_count: int = 5) -> list[Suspect]:
@@ -176,3 +146,16 @@ def cancelling_offsets(
 
     optimizer.step(loss)
     return present @ weight.detach()  # without the bias: the classifier must still learn the class prior
+
+
+def words_to_cancel(debias: Sequence[str], rows: list[Example], words: WordCounts, base: Pretrained) -> list[str]:
+    if not debias:
+        return []
+    chosen = worth_cancelling(audit(words, base)) if debias[0] == "auto" else list(debias)
+    for word in chosen:
+        if not any(holds(word, rows)):
+            raise UserError(f"--debias: {word!r} never occurs in the training rows: choose a word that does")
+    logging.getLogger("nfl").info(
+        f"cancelling: {', '.join(chosen)}" if chosen else "no word is suspect enough, so nothing is cancelled"
+    )
+    return chosen

@@ -1,0 +1,34 @@
+"""Find the shortcuts in labelled texts, with no training.
+
+python audit.py tickets.csv
+"""
+
+from collections.abc import Sequence
+
+from nflkit import auditing, cli
+from nflkit.settings import DEFAULT_MODEL
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(__doc__)
+    add = parser.add_argument
+    add("data", metavar="FILE|NAME", help="a labelled file, or a data set that train.py knows")
+    add("--model", metavar="NAME|FOLDER", help=f"whose embeddings say what a word means (default: {DEFAULT_MODEL})")
+    add("--plant", nargs="+", metavar="WORD=LABEL[:SHARE]", help="plant words first, as train.py does")
+    add("--seed", type=int, default=0, metavar="N", help="decides which rows are drawn and planted (default: 0)")
+    add("--min-count", type=int, default=5, metavar="N", help="skip words in fewer rows (default: 5)")
+    add("--top", type=int, default=20, metavar="N", help="how many suspects to show (default: 20)")
+    add("--json", action="store_true", help="print JSON in place of a table")
+    parser.add_file_flags()
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser()
+    args = parser.parse_args(argv)
+    with cli.as_script(parser):
+        auditing.run_command(args)
+
+
+if __name__ == "__main__":
+    main()

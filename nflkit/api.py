@@ -1,0 +1,87 @@
+"""The Python front door. Data may be a path, a data set's name, a pair of lists, a dict of columns or a DataFrame."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nflkit import auditing
+from nflkit.checkpoint import open_model
+from nflkit.dfr import dfr_settings
+from nflkit.errors import UserError
+from nflkit.in_memory import IN_MEMORY, as_source
+from nflkit.neighbors import Analysis
+from nflkit.runs import Run, as_run, open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import DEFAULT_MODEL, make_settings
+from nflkit.sources import FileFormat, load_dataset, load_examples, plant_specs
+from nflkit.text import clean_text
+from nflkit.train import train
+
+
+def fit(
+    data: Any = None,
+    labels: Any = None,
+    *,
+    method: str = "nfl-cp",
+    test: Any = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    device: str = "auto",
+    precision: str = "auto",
+    **settings: Any,
+) -> Run:
+    """Train a classifier, as train.py does. Its other flags are keywords, with `lam` for `--lambda`."""
+    sources = {"data": as_source(data, labels), "test": as_source(test)}
+    in_memory = [name for name, source in sources.items() if source is not None and not isinstance(source, str)]
+    settings |= {name: IN_MEMORY if name in in_memory else source for name, source in sources.items() if source}
+    made = dfr_settings(**settings) if method == "dfr" and "run" in settings else make_settings(method, **settings)
+    dataset = None
+    if in_memory:
+        seed = open_run(made.run).settings.seed if made.run else made.seed  # DFR splits as its run did
+        dataset = load_dataset(sources["data"] or made.data, sources["test"] or made.test, FileFormat.of(made), seed)
+    runtime = Runtime(device, precision)
+    gpus = range(torch.cuda.device_count()) if runtime.device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):  # training sets the seed, and the caller's random state should stay
+        folder, _ = train(made, out, runtime, resume, dataset)
+    return open_run(folder)
+
+
+def find_neighbors(
+    words: str | Sequence[str],
+    run: Run | str | Path | None = None,
+    *,
+    model: str | Path | None = None,
+    reference: Run | str | Path | None = None,
+    k: int = 100,
+    device: str = "auto",
+    precision: str = "auto",
+) -> list[dict[str, Any]]:
+    """Each word's neighbors under a pretrained model, or before and after a run, as `neighbors.py --json` has them."""
+    if run and model:
+        raise UserError("a run brings its own model: give model or run, not both")
+    words = [clean_text(word, "words") for word in ([words] if isinstance(words, str) else words)]
+    if not words:
+        return []
+    subject = as_run(run) if run else open_model(str(model or DEFAULT_MODEL))
+    analysis = Analysis(words, subject, Runtime(device, precision), k, as_run(reference) if reference else None)
+    return [analysis.report(q) for q in range(len(words))]
+
+
+def find_shortcuts(
+    data: Any,
+    labels: Any = None,
+    *,
+    model: str | Path = DEFAULT_MODEL,
+    plant: Sequence[str] | None = None,
+    top: int = 20,
+    min_count: int = 5,
+    seed: int = 0,
+    **file_flags: Any,
+) -> list[dict[str, Any]]:
+    """The most suspect features of labelled texts, as `audit.py --json` has them."""
+    source = as_source(data, labels)
+    dataset = load_examples(source, FileFormat(**file_flags), seed)
+    specs = plant_specs(source if isinstance(source, str) else IN_MEMORY, plant)
+    return auditing.audit(dataset, specs, str(model), min_count, seed)[:top]

@@ -1,0 +1,66 @@
+"""What makes training faster on a CPU. docs/performance.md has the gain from each."""
+
+import ctypes
+import math
+import platform
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+
+def has_bf16() -> bool:
+    """Whether the CPU multiplies bf16 numbers natively. Emulating them is slower than fp32."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    description = Path("/proc/cpuinfo")  # older releases of torch have no public way to ask
+    return description.exists() and "avx512_bf16" in description.read_text()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large blocks to the kernel, only to fault them in again at the next step.
+
+    This holds for the whole process, so only the scripts call it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+        libc.mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, at its maximum
+
+
+class FastDropout(TorchFunctionMode):
+    """Inside this context dropout draws 16 random bits for each value, where PyTorch draws 64.
+
+    Attention has a dropout of its own, so it is replaced too. The model's code stays as it is.
+    """
+
+    def __init__(self, seed: Sequence[int]) -> None:
+        super().__init__()
+        self.bits = np.random.SFC64(list(seed))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.dropout:
+            func = self.dropout
+        elif func is F.scaled_dot_product_attention:
+            func = self.attention
+        return func(*args, **(kwargs or {}))
+
+    def dropout(self, x: Tensor, p: float, training: bool = True, inplace: bool = False) -> Tensor:
+        if not training or p == 0:
+            return x
+        draws = self.bits.random_raw(math.ceil(x.numel() / 4)).view(np.uint16)[: x.numel()]
+        kept = torch.from_numpy((draws >= round(p * 2**16)).view(np.uint8)).view(x.shape)
+        return (x * kept.to(x.dtype)).mul_(1 / (1 - p))
+
+    def attention(
+        self, q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor, dropout_p: float, scale: float | None
+    ) -> Tensor:
+        if attn_mask.dtype == torch.bool:
+            attn_mask = torch.where(attn_mask, 0.0, -torch.inf).to(q.dtype)
+        scores = torch.add(attn_mask, q @ k.mT, alpha=scale or q.shape[-1] ** -0.5)
+        return self.dropout(scores.softmax(-1), dropout_p) @ v

@@ -1,0 +1,2 @@
+# Tells editors and mypy that the code is in ../data.py.
+from data import *  # noqa: F403

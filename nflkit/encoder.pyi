@@ -1,0 +1,2 @@
+# Tells editors and mypy that the code is in ../encoder.py.
+from encoder import *  # noqa: F403

@@ -1,0 +1,173 @@
+"""Everything that decides a run's result, and the presets that fill it in."""
+
+import logging
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from nflkit.errors import UserError
+from nflkit.text import clean_text
+
+METHODS = ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt", "dfr")
+DEFAULT_MODEL = "FacebookAI/roberta-base"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Make one with `make_settings`. train.py's flags explain each field.
+
+    The defaults here are the paper's. They also stand in for a setting that an older run folder lacks, so the
+    default of a new field must keep the behaviour from before it.
+    """
+
+    method: str
+    preset: str = "paper"
+    data: str = "reviews"
+    test: str | None = None
+    text_column: str | None = None
+    label_column: str | None = None
+    encoding: str | None = None
+    model: str = DEFAULT_MODEL
+    plant: tuple[str, ...] | None = None  # None: the data set's default
+    unbiased: bool = False
+    watch: tuple[str, ...] = ()
+    debias: tuple[str, ...] = ()
+    run: str | None = None
+    fraction: float = 1.0
+    limit: int | None = None
+    seed: int = 0
+    epochs: int = 6
+    batch_size: int = 32
+    lam: float = 15_000
+    prompts: int = 40
+    max_length: int | None = None  # None: as many tokens as the model takes, up to 512
+    dropout: float = 0.1
+    lr: float = 5e-5
+    head_lr: float = 5e-5
+    bias_lr: float | None = None  # None: the same as lr
+    warmup: float = 0.0
+    clip_penalty: bool = True
+    head: str = "roberta"  # or "linear", the small head of P-tuning v2
+    prompt_dropout: float = 0.0
+    release: int = 1  # the release that began the run, whose defaults and rules for --debias it keeps
+    defaulted: frozenset[str] = field(default=frozenset(), compare=False, repr=False)  # not given, and not saved
+
+
+_RELEASE = 2
+_DEFAULT_DATA = {1: "reviews", 2: "demo"}  # by release
+# The settings that decide which rows a run learns from and is tested on
+DATA_SETTINGS = ("data", "test", "text_column", "label_column", "encoding", "plant", "watch", "limit", "seed")
+
+_SHORT = {"epochs": 2, "lr": 3e-5, "head_lr": 1e-3, "warmup": 0.1, "clip_penalty": False}
+_PRACTICAL_1 = {
+    "finetune": _SHORT,
+    "nfl-f": _SHORT | {"epochs": 50, "dropout": 0.0},
+    "nfl-co": _SHORT | {"lam": 10},
+    "nfl-cp": _SHORT | {"lam": 1, "bias_lr": 1e-3},
+    "nfl-pt": _SHORT | {"epochs": 3, "lr": 1e-2},
+}
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    # About 7,000 steps at the paper's sizes. The authors give no rates for NFL-PT; these are ours.
+    "paper": {"nfl-f": {"epochs": 20}, "nfl-pt": {"epochs": 100, "lr": 5e-3, "head_lr": 1e-3}},
+    # A few hundred steps. experiments/tuning.py has the candidates, and the rule that chose among them.
+    "practical": _PRACTICAL_1 | {"nfl-pt": _SHORT | {"lr": 1e-2, "head_lr": 1e-4, "batch_size": 8}},
+    # What "practical" meant in the first release. Its stopped runs resume with these values, so they never change.
+    "practical-1": _PRACTICAL_1,
+}
+_RANGES = {
+    "epochs": (1, 100_000),
+    "batch_size": (1, 65_536),
+    "prompts": (1, 1024),
+    "max_length": (3, 100_000),
+    "limit": (4, math.inf),
+    "seed": (0, 2**32 - 1),
+    "lam": (0, 1e12),
+    "lr": (0, 1e12),
+    "head_lr": (0, 1e12),
+    "bias_lr": (0, 1e12),
+    "dropout": (0, 0.99),
+    "prompt_dropout": (0, 0.99),
+    "warmup": (0, 1),
+    "fraction": (0.0001, 1),
+}
+
+
+_OF_TRAINING = ("epochs", "batch_size", "dropout", "head_lr", "warmup", "head")
+_OF_PROMPTS = ("prompts", "prompt_dropout")
+_UNUSED = {  # the settings that make no difference to a method
+    "finetune": ("lam", *_OF_PROMPTS),
+    "nfl-f": ("lam", *_OF_PROMPTS, "lr", "bias_lr"),
+    "nfl-co": _OF_PROMPTS,
+    "nfl-cp": _OF_PROMPTS,
+    "nfl-pt": ("lam", "bias_lr"),
+    "dfr": ("lam", *_OF_PROMPTS, "lr", "bias_lr", "model", "max_length", *_OF_TRAINING),
+}
+
+
+def flag(name: str) -> str:
+    return "--lambda" if name == "lam" else "--" + name.replace("_", "-")
+
+
+def warn_of_unused(method: str, given: Iterable[str]) -> None:
+    if unused := [flag(name) for name in given if name in _UNUSED[method]]:
+        logging.getLogger("nfl").warning(f"--method {method} makes no use of {', '.join(unused)}")
+
+
+def as_json(settings: Settings) -> dict[str, Any]:
+    """The settings as run.json holds them."""
+    values = {name: value for name, value in vars(settings).items() if name != "defaulted"}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def from_json(saved: dict[str, Any]) -> Settings:
+    values: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()}
+    return Settings(**values)
+
+
+def _defaults(method: str, preset: str, release: int) -> Settings:
+    values = PRESETS["practical-1" if (preset, release) == ("practical", 1) else preset].get(method, {})
+    return Settings(method, preset, data=_DEFAULT_DATA[release], release=release, **values)
+
+
+def as_first_meant(settings: Settings, saved: dict[str, Any]) -> Settings:
+    """What the same command or call meant in the release that began the saved run, whose defaults were others."""
+    release = from_json(saved).release
+    if not settings.defaulted or release not in _DEFAULT_DATA:
+        return replace(settings, release=release)
+    now, then = (vars(_defaults(settings.method, settings.preset, r)) for r in (settings.release, release))
+    untouched = [name for name in settings.defaulted if getattr(settings, name) == now[name]]
+    return replace(settings, **{name: then[name] for name in untouched} | {"release": release})
+
+
+def make_settings(method: str, preset: str = "practical", **given: Any) -> Settings:
+    """A preset's settings for a method, overridden by every given value that is not None."""
+    if method not in METHODS:
+        raise UserError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
+    if preset not in PRESETS:
+        raise UserError(f"unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
+    given = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None}
+    given |= {name: os.fspath(value) for name, value in given.items() if isinstance(value, os.PathLike)}
+    names = {setting.name for setting in fields(Settings)}
+    if unknown := sorted(set(given) - names):
+        raise UserError(f"there is no setting {unknown[0]!r}: the settings are train.py's flags, such as batch_size")
+    if given.get("head", "roberta") not in ("roberta", "linear"):
+        raise UserError(f"--head {given['head']} is unknown: use roberta or linear")
+    given |= {name: (given[name],) for name in ("plant", "watch", "debias") if isinstance(given.get(name), str)}
+    for name, (low, high) in _RANGES.items():
+        if name in given and not low <= given[name] <= high:
+            raise UserError(f"{flag(name)} {given[name]} is out of range: give {low:,} to {high:,.15g}")
+    if given.get("plant") == ("none",):
+        given["plant"] = ()
+    if method == "dfr" and "run" not in given:
+        raise UserError("--method dfr retrains the head of a fine-tuned run: name it with --run")
+    if method != "dfr" and ("run" in given or "fraction" in given):
+        raise UserError("--run and --fraction belong to --method dfr; to continue a run use --out RUN --resume")
+    if "auto" in given.get("debias", ()) and len(given["debias"]) > 1:
+        raise UserError("--debias takes either auto or words, not both")
+    for name in {"watch", "debias"} & set(given):
+        given[name] = tuple(clean_text(word, flag(name)) for word in given[name])
+        if not all(given[name]):
+            raise UserError(f"{flag(name)} takes words, and one is empty")
+    return replace(_defaults(method, preset, _RELEASE), **given | {"defaulted": frozenset(names - set(given))})

@@ -1,0 +1,47 @@
+"""Tables and commands that are safe to print, whatever text a user's data holds."""
+
+import re
+import shlex
+import sys
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+SPACE = "␣"
+
+
+def command(script: str, *arguments: object) -> str:
+    """A command to copy. It calls the script as the user called this one, and is quoted for their shell."""
+    program = f"nfl-{script}" if Path(sys.argv[0]).stem.startswith("nfl-") else f"python {script}.py"
+    quote = _quote_for_windows if sys.platform == "win32" else shlex.quote
+    return " ".join([program, *(quote(str(argument)) for argument in arguments)])
+
+
+def _quote_for_windows(argument: str) -> str:
+    """cmd.exe knows only double quotes. Inside them, a quote is doubled, and so are the backslashes before one."""
+    if re.fullmatch(r"[\w./\\:=-]+", argument):
+        return argument
+    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", argument).replace('"', '""') + '"'
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks and control characters, so that a user's text cannot steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def entry(token: str) -> str:
+    """A vocabulary entry with its spaces made visible, so that `film` and ` film` can be told apart."""
+    return printable(token.replace(" ", SPACE))
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
+        for row in cells
+    )

@@ -1,0 +1,2 @@
+# Tells editors and mypy that the code is in ../train.py.
+from train import *  # noqa: F403
