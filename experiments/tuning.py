@@ -13,8 +13,15 @@ MODEL = "distilbert/distilroberta-base"  # half of roberta-base, whose best rate
 PLANTED = {"read": 1, "story": 1, "dvd": 0, "cd": 0}
 MOST_BIASED_LOSS = 0.02
 
-_BASE = {"epochs": 2, "batch_size": 32, "lr": 3e-5, "head_lr": 1e-3, "warmup": 0.1, "clip_penalty": False}
-_BASE |= {"head": "roberta", "prompt_dropout": 0.0}  # type: ignore[dict-item]
+_BASE: dict[str, Any] = {
+    "epochs": 2,
+    "batch_size": 32,
+    "lr": 3e-5,
+    "head_lr": 1e-3,
+    "warmup": 0.1,
+    "clip_penalty": False,
+}
+_BASE |= {"head": "roberta", "prompt_dropout": 0.0}
 _SLOW_HEAD = {"head_lr": 1e-4, "batch_size": 16}
 _CHANGES: dict[str, list[dict[str, Any]]] = {
     "nfl-pt": [

@@ -34,6 +34,8 @@ class Parser(argparse.ArgumentParser):
         group.add_argument("--text-column", metavar="NAME", help="default: text, sentence, review or comment_text")
         if labels:
             group.add_argument("--label-column", metavar="NAME", help="default: label, sentiment, target or class")
+            group.add_argument("--labels-are-classes", action="store_true", help="take labels as written, even 3.10")
+        group.add_argument("--no-header", action="store_true", help="the first row is data; columns go by number")
         group.add_argument("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
 
     def error(self, message: str) -> NoReturn:

@@ -12,11 +12,11 @@ from filelock import FileLock, Timeout
 
 from nflkit.errors import UserError
 from nflkit.runs import holds_run, is_finished, read_json
-from nflkit.settings import Settings, as_first_meant, as_json, flag, from_json
+from nflkit.settings import FILE_SETTINGS, Settings, as_first_meant, as_json, flag, from_json
 from nflkit.state import STATE_FILE, read_header
 
 # These settings only say where the rows and the model are. Their hashes are compared in their place.
-_PLACES = ("data", "test", "model", "run", "encoding", "text_column", "label_column")
+_PLACES = ("data", "test", "validation", "model", "run", *FILE_SETTINGS)
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Table:
             rows = _json_lines(self.path, encoding)
         else:
             rows = _delimited(self.path, encoding, text_column)
-        self._rows = (row for row in rows if any(value.strip() for value in row[1]))
+        self._rows: _Rows = (row for row in rows if any(value.strip() for value in row[1]))
         header = next(self._rows, None)
         if header is None:
             raise UserError(f"{path} is empty: it needs a header and rows")

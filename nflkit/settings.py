@@ -29,6 +29,9 @@ class Settings:
     text_column: str | None = None
     label_column: str | None = None
     encoding: str | None = None
+    no_header: bool = False
+    labels_are_classes: bool = False
+    validation: str | None = None
     model: str = DEFAULT_MODEL
     plant: tuple[str, ...] | None = None  # None: the data set's default
     unbiased: bool = False
@@ -51,14 +54,16 @@ class Settings:
     clip_penalty: bool = True
     head: str = "roberta"  # or "linear", the small head of P-tuning v2
     prompt_dropout: float = 0.0
+    class_weights: str | None = None  # or "balanced"
     release: int = 1  # the release that began the run, whose defaults and rules for --debias it keeps
     defaulted: frozenset[str] = field(default=frozenset(), compare=False, repr=False)  # not given, and not saved
 
 
 _RELEASE = 2
 _DEFAULT_DATA = {1: "reviews", 2: "demo"}  # by release
+FILE_SETTINGS = ("text_column", "label_column", "encoding", "no_header", "labels_are_classes")  # how a file is read
 # The settings that decide which rows a run learns from and is tested on
-DATA_SETTINGS = ("data", "test", "text_column", "label_column", "encoding", "plant", "watch", "limit", "seed")
+DATA_SETTINGS = ("data", "test", "validation", *FILE_SETTINGS, "plant", "watch", "limit", "seed")
 
 _SHORT = {"epochs": 2, "lr": 3e-5, "head_lr": 1e-3, "warmup": 0.1, "clip_penalty": False}
 _PRACTICAL_1 = {
@@ -137,8 +142,8 @@ def as_first_meant(settings: Settings, saved: dict[str, Any]) -> Settings:
     if not settings.defaulted or release not in _DEFAULT_DATA:
         return replace(settings, release=release)
     now, then = (vars(_defaults(settings.method, settings.preset, r)) for r in (settings.release, release))
-    untouched = [name for name in settings.defaulted if getattr(settings, name) == now[name]]
-    return replace(settings, **{name: then[name] for name in untouched} | {"release": release})
+    untouched = [name for name in settings.defaulted - {"release"} if getattr(settings, name) == now[name]]
+    return replace(settings, release=release, **{name: then[name] for name in untouched})
 
 
 def make_settings(method: str, preset: str = "practical", **given: Any) -> Settings:
@@ -149,7 +154,7 @@ def make_settings(method: str, preset: str = "practical", **given: Any) -> Setti
         raise UserError(f"unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
     given = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None}
     given |= {name: os.fspath(value) for name, value in given.items() if isinstance(value, os.PathLike)}
-    names = {setting.name for setting in fields(Settings)}
+    names = {setting.name for setting in fields(Settings)} - {"defaulted"}
     if unknown := sorted(set(given) - names):
         raise UserError(f"there is no setting {unknown[0]!r}: the settings are train.py's flags, such as batch_size")
     if given.get("head", "roberta") not in ("roberta", "linear"):
@@ -170,4 +175,4 @@ def make_settings(method: str, preset: str = "practical", **given: Any) -> Setti
         given[name] = tuple(clean_text(word, flag(name)) for word in given[name])
         if not all(given[name]):
             raise UserError(f"{flag(name)} takes words, and one is empty")
-    return replace(_defaults(method, preset, _RELEASE), **given | {"defaulted": frozenset(names - set(given))})
+    return replace(_defaults(method, preset, _RELEASE), defaulted=frozenset(names - set(given)), **given)

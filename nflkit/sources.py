@@ -31,6 +31,19 @@ _CORPUS = Path(nflkit.__path__[-1]) / "corpus"  # beside the root's files
 _log = logging.getLogger("nfl")
 
 
+class Row(Example):
+    """An example from a table. It also knows its row number, and its values in the table's other columns."""
+
+    number: int
+    columns: dict[str, str]
+
+    @classmethod
+    def of(cls, text: str, label: int, number: int, columns: dict[str, str]) -> "Row":
+        row = cls(text, label)
+        row.number, row.columns = number, columns
+        return row
+
+
 @dataclass(frozen=True)
 class Dataset:
     train: list[Example]
@@ -48,6 +61,8 @@ class FileFormat(NamedTuple):
     text_column: str | None = None
     label_column: str | None = None
     encoding: str | None = None
+    no_header: bool = False
+    labels_are_classes: bool = False
 
     @classmethod
     def of(cls, flags: Any) -> "FileFormat":
@@ -61,9 +76,9 @@ def load_examples(data: str | Table, form: FileFormat, seed: int) -> Dataset:
         return Dataset(*load_paper_data(data, seed))
     if data in ("demo", "reviews"):
         prefix = "demo_" if data == "demo" else ""
-        train, labels = _read(_CORPUS / f"{prefix}train.csv", FileFormat())
-        return Dataset(train, _read(_CORPUS / f"{prefix}test.csv", FileFormat(), labels)[0], labels)
-    train, labels = _read(data, form)
+        train, labels = read_labelled(_CORPUS / f"{prefix}train.csv", FileFormat())
+        return Dataset(train, read_labelled(_CORPUS / f"{prefix}test.csv", FileFormat(), labels)[0], labels)
+    train, labels = read_labelled(data, form)
     return Dataset(train, [], labels)
 
 
@@ -73,7 +88,7 @@ def load_dataset(data: str | Table, test: str | Table | None, form: FileFormat, 
         Table(test, form.encoding, form.text_column)  # a wrong path should not wait for a download
     dataset = load_examples(data, form, seed)
     if test is not None:
-        dataset = Dataset(dataset.train, _read(test, form, dataset.labels)[0], dataset.labels)
+        dataset = Dataset(dataset.train, read_labelled(test, form, dataset.labels)[0], dataset.labels)
     elif not dataset.test:
         dataset = Dataset(*split(dataset.train, 0.2, seed, "test"), dataset.labels)
     seen = {e.text for e in dataset.train}
@@ -135,7 +150,7 @@ def _listed(labels: Sequence[str]) -> str:
     return ", ".join(repr(label[:40]) for label in labels[:20]) + (", ..." if len(labels) > 20 else "")
 
 
-def _read(
+def read_labelled(
     source: str | Path | Table, form: FileFormat, labels: list[str] | None = None
 ) -> tuple[list[Example], list[str]]:
     """A file's examples, and its labels unless training has fixed them."""
@@ -144,7 +159,8 @@ def _read(
     text_at, label_at = table.column("text", form.text_column), table.column("label", form.label_column)
     if text_at == label_at:
         raise UserError(f"{path}: the text and the label are the same column: check --text-column and --label-column")
-    rows: list[tuple[str, str]] = []
+    others = [(i, name) for i, name in enumerate(table.columns) if name and i not in (text_at, label_at)]
+    rows: list[tuple[str, str, int, dict[str, str]]] = []
     first_row: dict[str, int] = {}  # of each spelling
     no_text = no_label = 0
     for number, values in table:
@@ -155,7 +171,7 @@ def _read(
         elif not label:
             no_label += 1
         else:
-            rows.append((text, label))
+            rows.append((text, label, number, {name: values[i].strip() for i, name in others}))
             first_row.setdefault(label, number)
             if len(first_row) > MAX_CLASSES:
                 raise UserError(
@@ -168,7 +184,7 @@ def _read(
     if all(re.fullmatch(r"[-\d.,]+|true|false|n/?a|none", key) for key in set(keys.values()) - gaps):
         gaps |= {"na", "n/a", "none"}  # among names, these may be classes
     keys = {spelling: key for spelling, key in keys.items() if key not in gaps}
-    no_label += sum(label not in keys for _, label in rows)
+    no_label += sum(row[1] not in keys for row in rows)
     rows = [row for row in rows if row[1] in keys]
     if no_text or no_label:
         _log.warning(f"{path}: skipped {no_text:,} rows with no text and {no_label:,} with no label")
@@ -177,7 +193,7 @@ def _read(
 
     if labels is None:
         usual: dict[str, str] = {}
-        for spelling, _ in sorted(Counter(label for _, label in rows).items(), key=lambda c: (-c[1], c[0])):
+        for spelling, _ in sorted(Counter(row[1] for row in rows).items(), key=lambda c: (-c[1], c[0])):
             usual.setdefault(keys[spelling], spelling)
         labels = [usual[key] for key in sorted(usual)]
         _check_labels(path, table.columns[label_at], labels, first_row, len(rows))
@@ -188,7 +204,7 @@ def _read(
                 f"{path}, row {first_row[spelling]}: the label {spelling[:40]!r} is not in the training data,"
                 f" whose labels are {_listed(labels)}: correct or remove the row"
             )
-    return [Example(text, index[keys[label]]) for text, label in rows], labels
+    return [Row.of(text, index[keys[label]], number, columns) for text, label, number, columns in rows], labels
 
 
 def _check_labels(path: Path, column: str, labels: list[str], first_row: dict[str, int], rows: int) -> None:

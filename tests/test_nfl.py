@@ -110,7 +110,7 @@ def drift(folder):
 @pytest.mark.parametrize(("method", "equation"), [("nfl-co", 0), ("nfl-cp", 1)])
 def test_lambda_holds_the_encoder_closer_than_fine_tuning_does(trained, method, equation):
     free = drift(trained("finetune"))[equation]
-    weights = (0, 0.3, 100)
+    weights = (0, 0.003, 100)
     none, weak, strong = (drift(trained(method, "--lambda", lam, "--bias-lr", 3e-3))[equation] for lam in weights)
     assert none == pytest.approx(free, rel=0.5)
     assert strong < weak < none

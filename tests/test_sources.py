@@ -29,7 +29,7 @@ def test_the_bundled_corpus_is_as_promised():
 
 def test_the_demo_corpus_is_as_hard_as_short_amazon():
     demo = load_dataset("demo", None, FileFormat(), seed=0)
-    assert demo.digest()[:16] == "DIGEST"  # the corpus is never changed
+    assert demo.digest()[:16] == "264f5120d8804059"  # the corpus is never changed
     assert demo.labels == ["negative", "positive"]
     assert len({e.text for e in demo.train + demo.test}) == len(demo.train + demo.test)
     assert len(plant(demo.train, [Plant("book", 1), Plant("movie", 0)], seed=0)) == 1700
