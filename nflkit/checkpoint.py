@@ -1,6 +1,5 @@
 """Pretrained encoders, read from the Hub's format."""
 
-import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,9 +13,10 @@ from nflkit.deberta import Deberta, DebertaConfig
 from nflkit.encoder import Config, Encoder
 from nflkit.errors import UserError
 from nflkit.files import digest
-from nflkit.hub import fetch
-from nflkit.tensors import read_tensors
-from nflkit.tokenization import load_tokenizer
+from nflkit.hub import fetch, read_config
+from nflkit.tensors import check_values, read_tensors
+from nflkit.tokenizer_files import load_tokenizer, tokenizer_files
+from nflkit.weights import locate, weight_files
 
 _PREFIXES = {"roberta": "roberta", "xlm-roberta": "roberta", "bert": "bert", "deberta-v2": "deberta"}
 _HUB_NAMES = {
@@ -84,9 +84,10 @@ class Pretrained:
 
     def _stored(self) -> dict[str, Tensor]:
         stored = {}
-        for name, tensor in read_tensors(_weights_file(self.name, self.revision)).items():
-            name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))  # BERT's old spelling
-            stored[f"{self.kind}.{name.removeprefix(self.kind + '.')}"] = tensor
+        for path in weight_files(self.name, self.revision):
+            for name, tensor in read_tensors(path).items():
+                name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))  # BERT's old spelling
+                stored[f"{self.kind}.{name.removeprefix(self.kind + '.')}"] = tensor
         return stored
 
     def _take(self, stored: dict[str, Tensor], name: str, shape: tuple[int, ...]) -> Tensor:
@@ -94,7 +95,9 @@ class Pretrained:
         if found is None or found.shape != shape:
             problem = "is missing" if found is None else f"is {list(found.shape)}, not {list(shape)}"
             raise UserError(f"{self.name}: the tensor {self.hub_name(name)} {problem}: use a whole checkpoint")
-        return found.to(torch.float32, copy=True)
+        tensor = found.to(torch.float32, copy=True)
+        check_values(self.name, {self.hub_name(name): tensor})
+        return tensor
 
     def word_embeddings(self) -> Tensor:
         return self._take(self._stored(), "embeddings.words.weight", (self.config.vocabulary, self.config.hidden))
@@ -113,32 +116,22 @@ class Pretrained:
 
 
 def open_model(name: str, revision: str | None = None) -> Pretrained:
-    """A folder, or a model on the Hub. What is cached is used without asking the network."""
-    local = Path(name).is_dir()
-    if local and (Path(name) / "run.json").exists():
-        raise UserError(f"{name} is a run, not a pretrained model: give it to --run, or export it with predict.py")
-    if local:
-        name = str(Path(name).resolve())
-    elif not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
-        raise UserError(f"the model {name} is neither a folder nor a Hub name: check --model")
+    """A folder, a weights file in one, or a model on the Hub. What is cached is used without asking the network."""
+    name = locate(name)
     config_file = fetch(name, revision, "config.json")
+    hub_config = read_config(config_file)
     try:
-        hub_config = json.loads(config_file.read_text(encoding="utf-8"))
         config = _config(name, hub_config)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{config_file} does not describe a model ({error!r}): fetch it again") from error
-    if local:
-        revision = digest(_weights_file(name, None), config_file, fetch(name, None, "tokenizer.json", "spm.model"))
+    if Path(name).is_absolute():
+        revision = digest(*weight_files(name, None), config_file, *tokenizer_files(name, None))
     else:
         revision = config_file.parent.name  # the cache keeps each commit in a folder of its name
-    tokenizer = load_tokenizer(fetch(name, revision, "tokenizer.json", "spm.model"))
+    tokenizer = load_tokenizer(tokenizer_files(name, revision))
     if tokenizer.get_vocab_size() > config.vocabulary or len(tokenizer.encode("").ids) != 2:
         raise UserError(f"{name}: the tokenizer does not fit the model: use the one it was trained with")
     return Pretrained(name, revision, hub_config, config, tokenizer)
-
-
-def _weights_file(name: str, revision: str | None) -> Path:
-    return fetch(name, revision, "model.safetensors", "pytorch_model.bin")
 
 
 def _config(name: str, hub: dict[str, Any]) -> Config:

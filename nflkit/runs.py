@@ -141,7 +141,7 @@ def open_run(folder: str | Path) -> Run:
         model, revision, labels, data_hash = (record[key] for key in ("model", "revision", "labels", "data_hash"))
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{folder / 'run.json'} is damaged ({error!r}): restore it from a whole copy") from error
-    gone = Path(model).is_absolute() and not Path(model).is_dir()
+    gone = Path(model).is_absolute() and not Path(model).exists()
     if gone or (base := open_model(model, revision)).revision != revision:
         raise UserError(
             f"{folder} was trained from {model}, which has {'moved' if gone else 'changed'}:"

@@ -1,53 +1,47 @@
-"""A model's tokenizer: loading it, and turning texts into ids and ids into readable entries."""
+"""Turning texts into ids, and ids into readable entries."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import Tokenizer
 
 from nflkit.data import Tokens
-from nflkit.errors import UserError, import_extra
+
+_TEXTS_AT_ONCE = 1024
+_CHARACTERS_AT_ONCE = 1_000_000
 
 
-def load_tokenizer(path: Path) -> Tokenizer:
-    try:
-        tokenizer = _from_sentencepiece(path) if path.name == "spm.model" else Tokenizer.from_file(str(path))
-    except UserError:
-        raise
-    except Exception as error:  # tokenizers raises the bare class
-        raise UserError(f"{path} is damaged ({error}): fetch it again") from error
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
-
-
-def _from_sentencepiece(path: Path) -> Tokenizer:
-    """DeBERTaV3's tokenizer, for repositories that hold only its SentencePiece model."""
-    proto = import_extra("sentencepiece.sentencepiece_model_pb2", "deberta").ModelProto.FromString(path.read_bytes())
-    if not proto.HasField("normalizer_spec"):  # a file cut between two pieces still parses
-        raise ValueError("it ends early")
-    tokenizer = Tokenizer(models.Unigram([(p.piece, p.score) for p in proto.pieces], proto.trainer_spec.unk_id))
-    table = proto.normalizer_spec.precompiled_charsmap
-    spaces = [normalizers.Strip(), normalizers.Replace(Regex(" {2,}"), " ")]
-    tokenizer.normalizer = normalizers.Sequence([normalizers.Precompiled(table), *spaces] if table else spaces)
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-    tokenizer.add_special_tokens(["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"])
-    ends = [(token, tokenizer.token_to_id(token)) for token in ("[CLS]", "[SEP]")]
-    tokenizer.post_processor = processors.TemplateProcessing(single="[CLS] $A [SEP]", special_tokens=ends)
-    return tokenizer
+def in_chunks(texts: Iterable[str]) -> Iterator[list[str]]:
+    """The texts in order, in lists that are small enough to tokenise at once, however long the texts are."""
+    chunk, characters = [], 0
+    for text in texts:
+        chunk.append(text)
+        characters += len(text)
+        if len(chunk) == _TEXTS_AT_ONCE or characters >= _CHARACTERS_AT_ONCE:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
 
 
 def tokenize(tokenizer: Tokenizer, texts: Sequence[str], max_length: int) -> tuple[list[Tokens], int]:
     """Each text's ids, cut to `max_length` with the closing token kept, and how many were cut."""
     tokens, truncated = [], 0
-    for start in range(0, len(texts), 1024):  # an Encoding is many times the size of its ids
-        for encoding in tokenizer.encode_batch_fast(list(texts[start : start + 1024])):
+    for chunk in in_chunks(texts):  # an Encoding is many times the size of its text
+        for encoding in tokenizer.encode_batch_fast(chunk):
             ids = encoding.ids
             if len(ids) > max_length:
                 ids, truncated = ids[: max_length - 1] + ids[-1:], truncated + 1
             tokens.append(np.array(ids, dtype=np.int32))
     return tokens, truncated
+
+
+def count_unknown(tokenizer: Tokenizer, texts: Iterable[Tokens]) -> int:
+    """How many tokenised texts have only unknown tokens, or none at all, between their opening and closing tokens."""
+    # SentencePiece puts its mark for a space before an unknown word.
+    pieces = (getattr(tokenizer.model, "unk_token", None) or "<unk>", "[UNK]", "▁")
+    unknown = {tokenizer.token_to_id(piece) for piece in pieces}
+    return sum(unknown.issuperset(tokens[1:-1].tolist()) for tokens in texts)
 
 
 def special_ids(tokenizer: Tokenizer) -> list[int]:
