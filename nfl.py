@@ -57,7 +57,9 @@ class Classifier(nn.Module):
         super().__init__()
         config = encoder.config
         self.encoder = encoder.requires_grad_(method not in FROZEN_ENCODER)
-        self.head = Head(config.hidden, classes, config.dropout, dense=head != "linear")
+        # ModernBERT brings its own head and pooling; the paper's encoders have neither.
+        make_head, self.pool = getattr(encoder, "make_head", Head), getattr(encoder, "pool", None)
+        self.head = make_head(config.hidden, classes, config.dropout, dense=head != "linear")
         self.prompts: nn.Parameter | None = None
         self.prompt_dropout = nn.Dropout(prompt_dropout)
         if method == "nfl-pt":  # keys and values for every layer; encoder.attend puts them to use
@@ -68,9 +70,10 @@ class Classifier(nn.Module):
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def features(self, batch: Batch) -> Tensor:
-        """[N, D]: the encoder's output at each text's first token."""
+        """[N, D]: the encoder's output at each text's first token, unless the encoder has its own pooling."""
         prompts = None if self.prompts is None else self.prompt_dropout(self.prompts)
-        return self.encoder(batch, prompts, keep=batch.first)
+        hidden = self.encoder(batch, prompts, keep=None if self.pool else batch.first)
+        return self.pool(hidden, batch) if self.pool else hidden
 
     def forward(self, inputs: Batch | Tensor) -> Tensor:
         """Logits [N, C] for a batch of texts, or for their features if those are already known."""
@@ -122,7 +125,7 @@ class Objective(nn.Module):
             initial = self.frozen(inputs)
             hidden = self.model.encoder(inputs)
             penalty = output_penalty(hidden, initial, inputs)
-            logits = self.model(select(hidden, inputs.first))
+            logits = self.model(self.model.pool(hidden, inputs) if self.model.pool else select(hidden, inputs.first))
         cross_entropy = F.cross_entropy(logits + targets.offsets, targets.labels, reduction="none")
         return (targets.weights * (cross_entropy + self.lam * penalty)).sum()
 

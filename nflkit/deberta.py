@@ -49,8 +49,10 @@ class _DisentangledAttention(SelfAttention):
         q, k, v = (self.split_heads(project(x)) for project in (self.query, self.key, self.value))
         dropout = self.config.dropout if self.training else 0.0
         relative = nn.functional.dropout(positions.embeddings, dropout)
-        content_to_position = (q @ self.split_heads(self.key(relative)).mT).gather(-1, positions.buckets)
-        position_to_content = (self.split_heads(self.query(relative)) @ k.mT).gather(-2, positions.buckets)
+        relative_q, relative_k = (self.split_heads(project(relative))[0] for project in (self.query, self.key))
+        # With `@`, broadcasting would copy the relative embeddings for every row, and a vocabulary has many rows.
+        content_to_position = torch.einsum("rhwe,hse->rhws", q, relative_k).gather(-1, positions.buckets)
+        position_to_content = torch.einsum("rhwe,hse->rhsw", k, relative_q).gather(-2, positions.buckets)
         scale = 1 / math.sqrt(3 * q.shape[-1])  # three terms make up a score
         bias = (scale * (content_to_position + position_to_content)).masked_fill(~positions.mask, -math.inf)
         # A prompt has no position, so `attend` gives it the content score alone.

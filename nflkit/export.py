@@ -11,13 +11,31 @@ from nflkit.checkpoint import Pretrained
 from nflkit.tensors import write_tensors
 from nflkit.text import NO_BREAK_SPACE
 
+_CLASS_STEMS = {
+    "roberta": "Roberta",
+    "xlm-roberta": "XLMRoberta",
+    "bert": "Bert",
+    "deberta-v2": "DebertaV2",
+    "modernbert": "ModernBert",
+}
+# {the start of a head tensor's name in a run folder: that in transformers}. BERT's pooler is our dense layer.
+_HEAD_NAMES = {
+    "roberta": {},
+    "bert": {"classifier.dense": "bert.pooler.dense", "classifier.out_proj": "classifier"},
+    "deberta": {"classifier.dense": "pooler.dense", "classifier.out_proj": "classifier"},
+    "modernbert": {
+        "classifier.dense": "head.dense",
+        "classifier.norm": "head.norm",
+        "classifier.out_proj": "classifier",
+    },
+}
+
 
 def write_for_transformers(
     folder: Path, base: Pretrained, tensors: dict[str, Tensor], labels: list[str], max_length: int
 ) -> None:
     """A `...ForSequenceClassification` folder, from all of a classifier's tensors under the Hub's names."""
-    hub_type = base.hub_config["model_type"]
-    stem = {"roberta": "Roberta", "xlm-roberta": "XLMRoberta", "bert": "Bert", "deberta-v2": "DebertaV2"}[hub_type]
+    stem = _CLASS_STEMS[base.hub_config["model_type"]]
     config: dict[str, Any] = {
         key: value for key, value in base.hub_config.items() if key not in ("torch_dtype", "num_labels")
     } | {
@@ -27,9 +45,10 @@ def write_for_transformers(
         "id2label": dict(enumerate(labels)),
         "label2id": {label: i for i, label in enumerate(labels)},
     }
-    if base.kind != "roberta":  # their pooler, with tanh, is the head's dense layer
-        pooler = "bert.pooler.dense" if base.kind == "bert" else "pooler.dense"
-        tensors = {n.replace("classifier.dense", pooler).replace(".out_proj", ""): t for n, t in tensors.items()}
+    for ours, theirs in _HEAD_NAMES[base.kind].items():
+        tensors = {name.replace(ours, theirs): tensor for name, tensor in tensors.items()}
+    if base.kind == "modernbert":  # classifier_pooling stays, since we pool as it says
+        config |= {"classifier_activation": "gelu", "classifier_bias": False}
     if base.kind == "deberta":
         config |= {"pooler_hidden_act": "tanh", "pooler_hidden_size": base.config.hidden}
     tokenizer_config = {
@@ -40,7 +59,9 @@ def write_for_transformers(
     }
     tokenizer = Tokenizer.from_str(base.tokenizer.to_str())
     plain = [normalizers.Replace(Regex("\r\n?"), "\n"), normalizers.Replace(Regex(NO_BREAK_SPACE), " ")]
-    cleaning = [*plain, normalizers.NFC(), normalizers.Strip()]  # as clean_text does
+    # ModernBERT has tokens for runs of spaces. They are normalised too, and normalizers.Strip would empty them.
+    strip = normalizers.Replace(Regex(r"\A\s+(?=\S)|(?<=\S)\s+\z"), "")
+    cleaning = [*plain, normalizers.NFC(), strip]  # as clean_text does
     tokenizer.normalizer = normalizers.Sequence(cleaning + [n for n in [base.tokenizer.normalizer] if n is not None])
     write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
     (folder / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")

@@ -67,6 +67,8 @@ def _tokenizer(kind):
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(special)
+    if kind == "modernbert":
+        tokenizer.add_tokens(["   ", "  "])
     ends = [(t, tokenizer.token_to_id(t)) for t in (("[CLS]", "[SEP]") if kind == "bert" else ("<s>", "</s>"))]
     tokenizer.post_processor = processors.TemplateProcessing(f"{ends[0][0]} $A {ends[1][0]}", special_tokens=ends)
     return tokenizer
@@ -89,6 +91,10 @@ def make_checkpoint(kind, folder):
         relative |= {"pos_att_type": "p2c|c2p", "norm_rel_ebd": "layer_norm", "position_biased_input": False}
         config = transformers.DebertaV2Config(vocab_size=410, **size, **relative)
     else:
+        if kind == "modernbert":  # a global layer, a local one, and a global one
+            size |= {"num_hidden_layers": 3, "global_attn_every_n_layers": 2, "local_attention": 8}
+            size |= {"bos_token_id": 0, "cls_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "sep_token_id": 2}
+            size |= {"classifier_pooling": "mean", "max_position_embeddings": 8192}
         tokenizer = _tokenizer(kind)
         tokenizer.save(str(folder / "tokenizer.json"))
         config = transformers.AutoConfig.for_model(kind, vocab_size=tokenizer.get_vocab_size(), **size)
@@ -113,7 +119,7 @@ def real_model(name):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    return {kind: make_checkpoint(kind, tmp_path_factory.mktemp(kind)) for kind in KINDS}
+    return {kind: make_checkpoint(kind, tmp_path_factory.mktemp(kind)) for kind in (*KINDS, "modernbert")}
 
 
 @pytest.fixture(autouse=True)
