@@ -10,16 +10,17 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice, tee
+from itertools import chain, islice, takewhile, tee
 from pathlib import Path
+from typing import Any
 
 from nflkit import cli
 from nflkit.errors import UserError
-from nflkit.files import atomic
-from nflkit.outputs import output_form, write_predictions
+from nflkit.outputs import output_form, save_predictions, write_predictions
 from nflkit.predictor import Predictor
-from nflkit.readers import Table
+from nflkit.readers import Table, cell
 from nflkit.runs import open_run
+from nflkit.streams import is_read
 from nflkit.terminal import printable
 
 _log = logging.getLogger("nfl")
@@ -55,22 +56,22 @@ def main(argv: Sequence[str] | None = None) -> None:
         form = output_form(args.out, args.json, args.data) if args.out else ".json" if args.json else "lines"
 
         columns, at = ["text"], 0
-        rows: Iterable[list[str]] = ([text] for text in args.texts)
+        rows: Iterable[list[Any]] = ([text] for text in args.texts)
         if args.data:
-            trained_on = open_run(args.run).settings.text_column
-            table = Table(args.data, args.encoding, args.text_column or trained_on)
+            settings = open_run(args.run).settings  # a column's number is no name, nor its name a number
+            trained_on = settings.text_column if settings.no_header == args.no_header else None
+            table = Table(args.data, args.encoding, args.text_column or trained_on, args.no_header)
             columns, at = table.columns, table.column("text", args.text_column, usual=trained_on)
-            rows = (values for _, values in table)
+            rows = (values for _, values in table.typed_rows())
         predictor = Predictor(args.run, args.device, args.precision)
         rows, copy = tee(rows)
-        results = zip(rows, predictor.stream(values[at] for values in copy), strict=True)
+        results = zip(rows, predictor.stream(cell(values[at]) for values in copy), strict=True)
         if not args.out:
             first = list(islice(results, 1))  # a bad row early in the file should leave no half output
-            write_predictions(sys.stdout, form, columns, chain(first, results), predictor.run.labels)
+            wanted = takewhile(lambda _: is_read(sys.stdout), chain(first, results))  # `| head` wants only a few
+            write_predictions(sys.stdout, form, columns, wanted, predictor.run.labels)
             return
-        encoding = "utf-8-sig" if form in (".csv", ".tsv") else "utf-8"  # Excel needs the mark
-        with atomic(args.out.resolve()) as path, path.open("w", encoding=encoding, newline="") as file:
-            write_predictions(file, form, columns, results, predictor.run.labels)
+        save_predictions(args.out, form, columns, results, predictor.run.labels)
         _log.info(f"wrote {args.out}")
 
 

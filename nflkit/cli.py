@@ -13,6 +13,7 @@ import torch
 
 from nflkit.cpu import keep_freed_memory
 from nflkit.errors import UserError
+from nflkit.streams import outliving_readers
 from nflkit.terminal import printable
 
 
@@ -30,12 +31,12 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_file_flags(self, labels: bool = True) -> None:
-        group = self.add_argument_group("files: CSV, TSV, JSON Lines or Parquet")
+        group = self.add_argument_group("files: CSV, TSV, JSON, Parquet, .xlsx, any as .gz, or a folder per class")
         group.add_argument("--text-column", metavar="NAME", help="default: text, sentence, review or comment_text")
         if labels:
             group.add_argument("--label-column", metavar="NAME", help="default: label, sentiment, target or class")
             group.add_argument("--labels-are-classes", action="store_true", help="take labels as written, even 3.10")
-        group.add_argument("--no-header", action="store_true", help="the first row is data; columns go by number")
+        group.add_argument("--no-header", action="store_true", help="row 1 is data; columns go by number, from 1")
         group.add_argument("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
 
     def error(self, message: str) -> NoReturn:
@@ -59,10 +60,18 @@ def as_script(parser: Parser) -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        with outliving_readers(), _errors_of_one_line(parser):
+            yield
+            sys.stdout.flush()
+    finally:
+        log.removeHandler(notes)
+        log.setLevel(logging.NOTSET)
+
+
+@contextmanager
+def _errors_of_one_line(parser: Parser) -> Iterator[None]:
+    try:
         yield
-        sys.stdout.flush()
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:
         parser.error(str(error))
     except KeyboardInterrupt as stop:
@@ -72,6 +81,3 @@ def as_script(parser: Parser) -> Iterator[None]:
             raise
         cures = [parser.less_memory, "end other programs on it", "or use --device cpu"]
         parser.error(f"the GPU is out of memory: {', '.join(cure for cure in cures if cure)}")
-    finally:
-        log.removeHandler(notes)
-        log.setLevel(logging.NOTSET)

@@ -1,9 +1,13 @@
 import csv
+import gzip
 import io
 import json
+import os
+import threading
 import unicodedata
 from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,7 +17,7 @@ from hypothesis import strategies as st
 from nflkit.data import Example
 from nflkit.errors import UserError
 from nflkit.readers import Table
-from nflkit.sources import FileFormat, load_examples
+from nflkit.sources import FileFormat, load_dataset, load_examples
 from nflkit.text import MAX_TEXT
 
 CLEAN = 'text,label\ncafé,1\n"a, ""b""\nc",0\nNA,1\nnull,0\n12,1\n'
@@ -43,11 +47,14 @@ RESPELLINGS = {
     "no-break spaces": CLEAN.replace("a, ", "a,\xa0"),
     "full-width label": CLEAN.replace("NA,1", "NA,\uff11"),
     "1.0": CLEAN.replace("NA,1", "NA,1.0"),
+    "exponent": CLEAN.replace("NA,1", "NA,1.000000e+00"),
     "repeated header": CLEAN.replace("NA", "text,label\nNA"),
     "two files joined": "\ufeff" + CLEAN.replace("NA", '\ufeff"Text",label \nNA'),
     "trailing commas": CLEAN.replace(",1\n", ",1,\n"),
     "semicolons": rewritten(["text", "label"], lambda *row: row, delimiter=";"),
     "tabs": rewritten(["text", "label"], lambda *row: row, delimiter="\t"),
+    "sep=": "\ufeffsep=;\r\n" + rewritten(["text", "label"], lambda *row: row, delimiter=";"),
+    "sep= of another kind": '"sep=^"\n' + rewritten(["text", "label"], lambda *row: row, delimiter="^"),
     "all quoted": rewritten(["text", "label"], lambda *row: row, quoting=csv.QUOTE_ALL),
     "other names and order": rewritten(["Sentiment", "REVIEW"], lambda text, label: (label, text)),
     "extra columns": rewritten(["", "a,b,c,d", "Comment Text", "class"], lambda *row: (7, "x", *row), delimiter=";"),
@@ -98,6 +105,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, texts, deli
         ('text,label\n"open,0\n"next",1\n', "row 2: a broken quote"),
         ('text,label\n"a\nb",1\n"say "hi" now",0\n', "row 4: a broken quote"),
         ("text,label\nok,1\nwell, no,0\n", "row 3: 3 values under 2 columns"),
+        ("sep=;\ntext;label\nok;1\nwell; no;0\n", "row 4: 3 values under 2 columns"),
         ("body,label\nok,1\n", "no text column; its columns are 'body', 'label'.*--text-column"),
         ("body,category\na,bug\nb,review\n", "no text column"),
         (CLEAN.replace("é", "e").encode("utf-16-le"), "--encoding"),
@@ -139,3 +147,136 @@ def test_bad_json_and_parquet_files():
         load('{"text": "\\ud83d", "label": 1}', "data.jsonl")
     with pytest.raises(UserError, match="not a whole Parquet file"):
         load(b"PAR1 and no more", "data.parquet")
+
+
+def workbook(*sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def parquet(rows):
+    file = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist([row._asdict() for row in rows]), file)
+    return file.getvalue()
+
+
+MANY = [Example(f'a "long" text, number {i}', i % 2) for i in range(2000)]  # more than a pipe holds at once
+WRITERS = {
+    ".csv": lambda rows: "".join(["text,label\n", *(f'"{t.replace(chr(34), chr(34) * 2)}",{y}\n' for t, y in rows)]),
+    ".tsv": lambda rows: "".join(["text\tlabel\n", *(f"{text}\t{label}\n" for text, label in rows)]),
+    ".jsonl": lambda rows: "".join(json.dumps(row._asdict()) + "\n" for row in rows),
+    ".json": lambda rows: json.dumps([row._asdict() for row in rows], indent=2),
+    ".parquet": parquet,
+    ".xlsx": lambda rows: workbook([("text", "label"), *map(tuple, rows)]),
+}
+needs_pipes = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+
+
+def written(suffix, rows):
+    content = WRITERS[suffix.removesuffix(".gz")](rows)
+    content = content if isinstance(content, bytes) else content.encode()
+    return gzip.compress(content) if suffix.endswith(".gz") else content
+
+
+def pipe(name, content):
+    os.mkfifo(name)
+    threading.Thread(target=Path(name).write_bytes, args=[content], daemon=True).start()
+    return name
+
+
+@pytest.mark.parametrize("suffix", [*WRITERS, *(f"{suffix}.gz" for suffix in WRITERS)])
+def test_every_format_gives_the_same_rows_plain_or_gzipped(suffix):
+    assert load(written(suffix, MANY[:50]), f"data{suffix.upper()}").train == MANY[:50]
+
+
+@needs_pipes
+@pytest.mark.parametrize("suffix", [*WRITERS, ".tsv.gz"])
+def test_a_pipe_gives_every_row(suffix):
+    train, test = (pipe(name + suffix, written(suffix, MANY)) for name in ("train", "test"))
+    dataset = load_dataset(train, test, FileFormat(), seed=0)
+    assert dataset.train == dataset.test == MANY
+
+
+@needs_pipes
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".json"])
+def test_a_pipe_needs_no_suffix_for_text(suffix):
+    assert load_examples(pipe("63", written(suffix, MANY)), FileFormat(), seed=0).train == MANY
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv.gz", CLEAN, "not a whole gzip file"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "not a whole gzip file"),
+        ("a.xlsx", CLEAN, "not a whole Excel workbook"),
+        ("a.xlsx", workbook([]), "is empty"),
+        ("a.xlsx", workbook([["Tickets"], [], ["text", "label"], ["a", 1]]), "header seems to be in row 3"),
+        ("a.xls", CLEAN, "save it as .xlsx or CSV"),
+        ("a.tar.gz", CLEAN, "unpack it"),
+        ("a.json", '[{"text": "a", "label": 1},\n{"te', "not one whole JSON array .*line 2"),
+        ("a.json", '[{"text": "a", "label": 1}, "b"]', "row 2: not a JSON object"),
+        ("a.json", '{"text": {"0": "a", "1": "b"}, "label": {"0": 0, "1": 1}}', "one JSON object, not rows"),
+        ("a.json", "[]", "is empty"),
+    ],
+    ids=lambda value: "bytes" if isinstance(value, bytes) else None,
+)
+def test_a_bad_file_of_another_format_gets_its_cause(name, content, message):
+    with pytest.raises(UserError, match=message):
+        load(content, name)
+
+
+def test_a_workbook_gives_its_first_sheet_with_a_text_column(caplog):
+    rows = [[], [None, "text", "label"], [None, "a_x000D_\nb", 1.0, "a note"], [None, 12, 0], [None, "no label"]]
+    dataset = load(workbook([["Exported today"]], rows, [["text", "label"], ["other", 1]]), "a.xlsx")
+    assert [(*row, row.number) for row in dataset.train] == [("a\nb", 1, 3), ("12", 0, 4)]
+    assert "has 3 sheets, and only 'Sheet1' is read" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "rows"),
+    [
+        ("a.tsv", "1\tone, two, three\n2\tfour, five, six\n", [["1", "one, two, three"], ["2", "four, five, six"]]),
+        ("a.csv", '1,"a; b"\n1,2\n', [["1", "a; b"], ["1", "2"]]),
+        ("a.csv", "a, b;1\nc;0\n", [["a, b", "1"], ["c", "0"]]),
+        ("a.csv", '"a, b"\nc\n', [["a, b"], ["c"]]),
+        ("a.txt", 'Well, fine\n"Jaws" is great\ndull\n', [["Well, fine"], ['"Jaws" is great'], ["dull"]]),
+        ("a.xlsx", workbook([["a", 1], ["b", 0]]), [["a", "1"], ["b", "0"]]),
+    ],
+    ids=lambda value: "bytes" if isinstance(value, bytes) else None,
+)
+def test_with_no_header_the_rows_show_the_delimiter(name, content, rows):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    table = Table(name, no_header=True)
+    assert (table.columns, [values for _, values in table]) == (["1", "2"][: len(rows[0])], rows)
+
+
+def test_a_header_under_no_header_is_reported(caplog):
+    load(CLEAN, no_header=True, text_column="1", label_column="2")
+    assert "row 1 looks like a header" in caplog.text
+
+
+def test_a_folder_reports_what_it_skips_and_refuses_splits_as_classes(caplog):
+    for name in ("train/a/1.txt", "train/a/.DS_Store", "train/a/x.png", "train/b/2", "train/README"):
+        Path("all", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("all", name).write_text(name)
+    assert load_examples("all/train", FileFormat(), seed=0).train == [("train/a/1.txt", 0), ("train/b/2", 1)]
+    assert "skipped 2 files" in caplog.text
+    with pytest.raises(UserError, match="one folder for each class, such as all.train$"):
+        Table("all")
+
+
+def test_reading_leaves_the_limit_of_the_csv_module_alone():
+    before, text = csv.field_size_limit(), "x" * 200_000
+    Path("a.csv").write_text(f"text\n{text}\n{text * 6}\n")
+    rows = iter(Table("a.csv"))
+    assert next(rows) == (2, [text])
+    assert csv.field_size_limit() == before < len(text)
+    with pytest.raises(UserError, match="row 3"):
+        next(rows)
+    assert csv.field_size_limit() == before
