@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from nflkit.errors import UserError
 from nflkit.files import atomic
-from nflkit.tensors import read_tensors, write_tensors
+from nflkit.tensors import checksum, read_metadata, read_tensors, write_tensors
 
 _KEPT = 16  # tables; roberta-base's is 154 MB
 _log = logging.getLogger("nfl")
@@ -34,15 +34,18 @@ def identity(module: nn.Module, *details: object) -> str:
 def cached(key: str, compute: Callable[[], Tensor]) -> Tensor:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nfl"
     path = Path(os.environ.get("NFL_CACHE") or default) / f"vocabulary-{key}.safetensors"
-    with suppress(UserError):  # absent or damaged
-        table = read_tensors(path)["table"]
-        with suppress(OSError):
-            os.utime(path)
-        return table
+    if os.path.exists(path):
+        with suppress(UserError):
+            stored = read_tensors(path)
+            if read_metadata(path).get("checksum") == checksum(stored):
+                with suppress(OSError):
+                    os.utime(path)
+                return stored["table"]
+        _log.warning(f"the vocabulary table kept in {path.parent} is damaged or has no checksum, so it is made again")
     table = compute()
     try:
         with atomic(path) as scratch:
-            write_tensors(scratch, {"table": table})
+            write_tensors(scratch, {"table": table}, {"checksum": checksum({"table": table})})
         for old in sorted(path.parent.glob("vocabulary-*.safetensors"), key=os.path.getmtime)[:-_KEPT]:
             old.unlink()
     except (UserError, OSError):

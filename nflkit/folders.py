@@ -11,7 +11,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nflkit.errors import UserError
-from nflkit.runs import holds_run, is_finished, read_json
+from nflkit.records import read_record
+from nflkit.runs import holds_run, is_finished
 from nflkit.settings import FILE_SETTINGS, Settings, as_first_meant, as_json, flag, from_json
 from nflkit.state import STATE_FILE, read_header
 
@@ -61,7 +62,7 @@ def claim(out: str | Path | None, settings: Settings, resume: bool) -> Iterator[
 def saved_record(folder: Path) -> dict[str, Any] | None:
     """The run.json of the folder's run, whether that is finished or stopped. None if it holds no run."""
     if is_finished(folder):
-        return read_json(folder, "run.json")
+        return read_record(folder)
     return read_header(folder)[0] if (folder / STATE_FILE).exists() else None
 
 

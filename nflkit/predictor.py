@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,8 @@ from nflkit.readers import Table
 from nflkit.runs import Run, as_run
 from nflkit.runtime import Runtime
 from nflkit.text import clean_text
-from nflkit.tokenization import tokenize
+from nflkit.tokenization import count_unknown, in_chunks, tokenize
 
-_TEXTS_AT_ONCE = 1024
 _log = logging.getLogger("nfl")
 
 
@@ -47,14 +45,13 @@ class Predictor:
 
     def stream(self, texts: Any, text_column: str | None = None) -> Iterator[dict[str, Any]]:
         """Results in input order, in flat memory. An empty text gets the label None."""
-        labels, source = self.run.labels, iter(self._texts(texts, text_column))
-        truncated = empty = 0
-        while chunk := list(islice(source, _TEXTS_AT_ONCE)):
-            if odd := [text for text in chunk if not isinstance(text, str)]:
-                raise UserError(f"a text must be a string, not {type(odd[0]).__name__}: give '' for a missing one")
+        labels, tokenizer = self.run.labels, self.run.base.tokenizer
+        truncated = empty = unknown = 0
+        for chunk in in_chunks(map(_as_text, self._texts(texts, text_column))):
             cleaned = [clean_text(text, "the input") for text in chunk]
-            tokens, cut = tokenize(self.run.base.tokenizer, [text for text in cleaned if text], self.run.max_length)
+            tokens, cut = tokenize(tokenizer, [text for text in cleaned if text], self.run.max_length)
             truncated, empty = truncated + cut, empty + len(chunk) - len(tokens)
+            unknown += count_unknown(tokenizer, tokens)
             rows = iter(self._runtime.map_texts(self._model, tokens).softmax(-1).tolist() if tokens else [])
             for text, filled in zip(chunk, cleaned, strict=True):
                 p = dict(zip(labels, next(rows), strict=True)) if filled else {}
@@ -63,3 +60,14 @@ class Predictor:
             _log.warning(f"{truncated:,} texts were truncated to {self.run.max_length} tokens")
         if empty:
             _log.warning(f"{empty:,} texts are empty and got no label")
+        if unknown:
+            _log.warning(
+                f"{unknown:,} texts have only tokens that {self.run.base.name} does not know, so their labels mean"
+                " nothing: train from a model that reads their alphabet"
+            )
+
+
+def _as_text(text: Any) -> str:
+    if not isinstance(text, str):
+        raise UserError(f"a text must be a string, not {type(text).__name__}: give '' for a missing one")
+    return text

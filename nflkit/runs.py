@@ -12,12 +12,12 @@ from nflkit.errors import UserError
 from nflkit.export import write_for_transformers
 from nflkit.files import atomic, digest
 from nflkit.nfl import Classifier
+from nflkit.records import FORMAT, edited, read_metrics, read_record, read_words
 from nflkit.settings import Settings, as_json, from_json
 from nflkit.state import STATE_FILE
-from nflkit.tensors import read_tensors, write_tensors
+from nflkit.tensors import check_values, read_tensors, write_tensors
 from nflkit.word_counts import WordCounts
 
-FORMAT = 2
 _FILES = ("run.json", "words.json", "weights.safetensors", "metrics.json", STATE_FILE)
 
 
@@ -47,7 +47,20 @@ def _stored_parameters(model: Classifier, base: Pretrained, method: str) -> dict
 
 
 def finished_metrics(folder: Path) -> dict[str, Any] | None:
-    return read_json(folder, "metrics.json") if is_finished(folder) else None
+    """The metrics of the folder's run if that is finished, in which case its weights must be whole."""
+    if not is_finished(folder):
+        return None
+    _read_weights(folder)
+    return read_metrics(folder)
+
+
+def _read_weights(folder: Path) -> dict[str, torch.Tensor]:
+    path, record = folder / "weights.safetensors", read_record(folder)
+    stored = read_tensors(path)
+    if "weights_hash" in record and digest(path) != record["weights_hash"]:  # the first format has none
+        raise UserError(f"{path} is damaged, as its checksum is not the one in run.json: restore it from a whole copy")
+    check_values(path, stored, may_be_zero=record["settings"]["method"] == "dfr")  # its L1 penalty can leave no weight
+    return stored
 
 
 def save_run(
@@ -60,18 +73,12 @@ def save_run(
 ) -> None:
     with atomic(folder / "weights.safetensors") as path:
         write_tensors(path, _stored_parameters(model, base, record["settings"]["method"]))
+    record = record | {"weights_hash": digest(folder / "weights.safetensors")}
     named = {word: {record["labels"][label]: rows for label, rows in count.items()} for word, count in words.items()}
     for name, content in (("words.json", named), ("run.json", record), ("metrics.json", metrics)):
         with atomic(folder / name) as path:
             path.write_text(json.dumps(content, indent=None if content is named else 2) + "\n")
     (folder / STATE_FILE).unlink(missing_ok=True)
-
-
-def read_json(folder: Path, name: str) -> dict[str, Any]:
-    try:
-        return json.loads((folder / name).read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise UserError(f"{folder / name} is missing, truncated or damaged: restore it from a whole copy") from error
 
 
 @dataclass(frozen=True)
@@ -90,12 +97,11 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        return read_json(self.folder, "metrics.json")
+        return read_metrics(self.folder)
 
     def words(self) -> WordCounts:
         """For each word of the training data, its number of rows under each label."""
-        index, named = {label: i for i, label in enumerate(self.labels)}, read_json(self.folder, "words.json")
-        return {word: {index[label]: rows for label, rows in count.items()} for word, count in named.items()}
+        return read_words(self.folder, self.labels)
 
     def classifier(self) -> Classifier:
         """A fresh copy of the trained model, on the CPU and in eval mode."""
@@ -103,8 +109,7 @@ class Run:
         head = "linear" if method == "dfr" else self.settings.head
         with torch.random.fork_rng([]):  # a new head starts at random, which must not move the caller's random state
             model = Classifier(encoder, len(self.labels), method, self.settings.prompts, head)
-        path = self.folder / "weights.safetensors"
-        stored = read_tensors(path)
+        path, stored = self.folder / "weights.safetensors", _read_weights(self.folder)
         trained = _stored_parameters(model, self.base, method)
         if {n: t.shape for n, t in stored.items()} != {n: p.shape for n, p in trained.items()}:
             raise UserError(f"{path} does not hold the tensors that run.json describes: restore the run's own files")
@@ -133,21 +138,17 @@ def open_run(folder: str | Path) -> Run:
         raise UserError(f"{folder} holds an unfinished run: repeat its train.py command with --resume")
     if not holds_run(folder):
         raise UserError(f"{folder} is not a run folder: give one that train.py wrote, such as out/finetune")
-    record = read_json(folder, "run.json")
-    try:
-        if record["format"] > FORMAT:
-            raise UserError(f"{folder} has run format {record['format']}, which is newer than this release: upgrade")
-        settings = from_json(record["settings"])
-        model, revision, labels, data_hash = (record[key] for key in ("model", "revision", "labels", "data_hash"))
-    except (KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{folder / 'run.json'} is damaged ({error!r}): restore it from a whole copy") from error
+    record = read_record(folder)
+    settings, model, revision = from_json(record["settings"]), record["model"], record["revision"]
     gone = Path(model).is_absolute() and not Path(model).exists()
     if gone or (base := open_model(model, revision)).revision != revision:
         raise UserError(
             f"{folder} was trained from {model}, which has {'moved' if gone else 'changed'}:"
             ' set "model" in its run.json to a folder with the same files'
         )
-    return Run(folder, settings, labels, base, data_hash)
+    if settings.max_length is not None and not 3 <= settings.max_length <= base.config.max_length:
+        raise edited(folder / "run.json", f'the setting "max_length" must be 3 to {base.config.max_length}')
+    return Run(folder, settings, record["labels"], base, record["data_hash"])
 
 
 def as_run(run: Run | str | Path) -> Run:

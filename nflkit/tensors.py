@@ -66,9 +66,9 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, st
     path.chmod(mode)
 
 
-def checksum(tensors: dict[str, Tensor]) -> str:
-    """A CRC-32 of the tensors' names, shapes and values, to keep in their file's metadata."""
-    crc = 0
+def checksum(tensors: dict[str, Tensor], text: str = "") -> str:
+    """A CRC-32 of the tensors' names, shapes and values, and of a text, to keep in their file's metadata."""
+    crc = zlib.crc32(text.encode())
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {list(tensor.shape)}".encode(), crc)
         crc = zlib.crc32(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data, crc)

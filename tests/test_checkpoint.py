@@ -10,10 +10,14 @@ import sentencepiece
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from tokenizers.implementations import ByteLevelBPETokenizer
 
 from conftest import ROOT
+from nflkit import train
 from nflkit.checkpoint import open_model
+from nflkit.embeddings import embeddings_of
 from nflkit.errors import UserError
+from nflkit.runs import open_run
 
 UP = "roberta.encoder.layer.1.intermediate.dense.weight"
 
@@ -24,6 +28,8 @@ UP = "roberta.encoder.layer.1.intermediate.dense.weight"
         (lambda tensors: tensors.pop(UP), "layer.1.intermediate.dense.weight is missing"),
         (lambda tensors: tensors.update({UP: torch.zeros(3, 3)}), r"is \[3, 3\], not \[48, 32\]"),
         (lambda tensors: tensors.update({UP.replace("1", "2"): torch.zeros(3)}), "no place for the tensor"),
+        (lambda tensors: tensors[UP][3].fill_(torch.nan), "intermediate.dense.weight holds NaN"),
+        (lambda tensors: tensors[UP].zero_(), "intermediate.dense.weight is all zeros"),
     ],
 )
 def test_every_tensor_is_accounted_for(tiny, change, message):
@@ -45,13 +51,100 @@ def test_any_truncated_file_is_a_clear_error(tiny, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "change"),
-    [("bert", {"model_type": "gpt2"}), ("bert", {"hidden_act": "relu"}), ("deberta", {"conv_kernel_size": 3})],
+    ("kind", "change", "nearest"),
+    [
+        ("bert", {"model_type": "distilbert"}, "bert-base-uncased"),
+        ("bert", {"model_type": "mpnet"}, "/roberta-base"),
+        ("bert", {"model_type": "camembert"}, "xlm-roberta-base"),
+        ("bert", {"model_type": "llama"}, "ModernBERT-base"),
+        ("bert", {"hidden_act": "relu"}, "bert-base-uncased"),
+        ("deberta", {"conv_kernel_size": 3}, "deberta-v3-base"),
+        ("modernbert", {"mlp_bias": True}, "ModernBERT-base"),
+        ("modernbert", {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}, "ModernBERT-base"),
+    ],
 )
-def test_unsupported_models_are_refused(tiny, kind, change):
+def test_an_unsupported_model_is_refused_with_the_nearest_supported_one(tiny, kind, change, nearest):
     config = Path(shutil.copytree(tiny[kind], "model")) / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
-    with pytest.raises(UserError, match="unsupported"):
+    with pytest.raises(UserError, match=f"unsupported.*{nearest}$"):
+        open_model("model")
+
+
+def assert_same_weights(one, other):
+    torch.testing.assert_close(*(open_model(name).encoder().state_dict() for name in (one, other)), atol=0, rtol=0)
+
+
+def test_sharded_weights_are_the_same_model(tiny):
+    shutil.copytree(tiny["roberta"], "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    transformers.AutoModelForMaskedLM.from_pretrained(tiny["roberta"]).save_pretrained("model", max_shard_size="40KB")
+    shards, before = sorted(Path("model").glob("*.safetensors")), open_model("model")
+    assert len(shards) > 2
+    assert_same_weights("model", tiny["roberta"])
+    assert open_model(str(shards[1])).name == open_model("model/model.safetensors.index.json").name == before.name
+    shards[-1].write_bytes(shards[-1].read_bytes()[:-1] + b"?")
+    assert open_model("model").revision != before.revision
+    shards[1].unlink()
+    with pytest.raises(UserError, match=f"has no {shards[1].name}"):
+        open_model("model")
+
+
+def test_a_path_to_the_weights_means_those_weights(tiny, flags):
+    usual, folder = open_model(f"{tiny['bert']}/model.safetensors"), open_model(tiny["bert"])
+    assert (usual.name, usual.revision) == (folder.name, folder.revision)
+    shutil.copytree(tiny["bert"], "model")
+    torch.save({name: 2 * t for name, t in load_file("model/model.safetensors").items()}, "model/doubled.bin")
+    train.main(flags("nfl-f", "--model", "model/doubled.bin", "--out", "run"))
+    assert open_run("run").classifier().encoder.embeddings.words.weight.equal(2 * embeddings_of(folder).table)
+    for name, cause in (("run/weights.safetensors", "is a run"), ("model/absent.bin", "neither a folder")):
+        with pytest.raises(UserError, match=cause):
+            open_model(name)
+
+
+def test_a_folders_hash_ignores_the_files_that_the_first_release_did_not_read():
+    shutil.copytree(ROOT / "tests/format-1/base", "base")
+    for name in ("vocab.txt", "tokenizer_config.json", "model.safetensors.index.json"):
+        Path("base", name).write_text("{}")
+    assert open_model("base").revision == json.loads((ROOT / "tests/format-1/dfr/run.json").read_text())["revision"]
+
+
+def bare_vocabulary(tiny, kind, options):
+    """A copy of a tiny model with only vocab.txt, or only vocab.json and merges.txt."""
+    shutil.copytree(tiny[kind], "model", ignore=shutil.ignore_patterns("tokenizer.json"))
+    if kind == "bert":
+        open_model(tiny[kind]).tokenizer.model.save("model")
+    else:
+        learnt = ByteLevelBPETokenizer()
+        special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+        learnt.train_from_iterator(["a fine movie"] * 2, 280, special_tokens=special, show_progress=False)
+        learnt.save_model("model")
+    if options:
+        Path("model/tokenizer_config.json").write_text(json.dumps(options))
+    return "model"
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("bert", {}),
+        ("bert", {"do_lower_case": False, "tokenizer_class": "BertTokenizer"}),
+        ("bert", {"strip_accents": False, "tokenize_chinese_chars": False}),
+        ("bert", {"unk_token": "[MASK]", "added_tokens_decoder": {"4": {"content": "[MASK]", "special": True}}}),
+        ("roberta", {}),
+        ("roberta", {"add_prefix_space": True}),
+    ],
+)
+def test_a_bare_vocabulary_tokenises_as_in_transformers(tiny, kind, options):
+    texts, model = ["A Fine movie.", "café 你好 toy, so-so!", "fine [SEP] </s>"], bare_vocabulary(tiny, kind, options)
+    ours = [encoding.ids for encoding in open_model(model).tokenizer.encode_batch(texts)]
+    assert ours == transformers.AutoTokenizer.from_pretrained(model)(texts).input_ids
+
+
+def test_a_bare_vocabularys_options_are_part_of_the_model(tiny):
+    before = open_model(bare_vocabulary(tiny, "bert", {})).revision
+    Path("model/tokenizer_config.json").write_text('{"do_lower_case": false}')
+    assert open_model("model").revision != before
+    Path("model/tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
+    with pytest.raises(UserError, match="unsupported BertJapaneseTokenizer"):
         open_model("model")
 
 

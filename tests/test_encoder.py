@@ -1,14 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from conftest import KINDS, ROOT, real_model
 from nflkit.checkpoint import open_model
 from nflkit.data import pack
-from nflkit.encoder import attend
+from nflkit.deberta import Deberta
+from nflkit.encoder import Batch, attend
 from nflkit.tokenization import tokenize
 
 
@@ -63,6 +67,27 @@ def test_packed_equals_one_at_a_time(tiny, kind, lengths, prompted):
     )
     firsts = np.cumsum([0, *lengths[:-1]])
     torch.testing.assert_close(encoder(batch, prompts, keep=batch.first), alone[firsts])
+
+
+class LargestTensor(TorchDispatchMode):
+    bytes = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.bytes = max(self.bytes, result.untyped_storage().nbytes())
+        return result
+
+
+@pytest.mark.parametrize(("rows", "width"), [(32, 512), (10_922, 3)])  # a training batch, and a GPU's of the vocabulary
+def test_deberta_makes_nothing_larger_than_each_tokens_scores_for_the_buckets(tiny, rows, width):
+    base = {"hidden": 768, "heads": 12, "intermediate": 3072, "layers": 1, "buckets": 256, "max_distance": 512}
+    with torch.device("meta"):  # tensors with shapes and no memory
+        encoder = Deberta(replace(open_model(tiny["deberta"]).config, **base))
+        ids = torch.zeros(rows, width, dtype=torch.long)
+        with LargestTensor() as largest:
+            encoder(Batch(ids, ids, ids, ids[:, 0])).sum().backward()
+    assert largest.bytes == 4 * rows * 12 * width * 512
 
 
 @pytest.mark.parametrize("biased", [False, True])
