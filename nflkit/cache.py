@@ -40,7 +40,7 @@ def cached(key: str, compute: Callable[[], Tensor]) -> Tensor:
             if read_metadata(path).get("checksum") == checksum(stored):
                 with suppress(OSError):
                     os.utime(path)
-                return stored["table"]
+                return stored["table"].clone()  # in the file it is unaligned, which changes how products round
         _log.warning(f"the vocabulary table kept in {path.parent} is damaged or has no checksum, so it is made again")
     table = compute()
     try:
