@@ -3,17 +3,18 @@ import os
 import socket
 import subprocess
 import sys
+import tomllib
 
 import pytest
 import torch
 import torch.nn.functional as F
+from packaging.requirements import Requirement
 from safetensors.torch import load_file
 
-from conftest import PLANT, ROOT, metrics_of, needs_cuda
+from conftest import ROOT, metrics_of
 from nflkit import train
 from nflkit.checkpoint import open_model
 from nflkit.data import Rows, pack
-from nflkit.neighbors import Analysis
 from nflkit.nfl import Classifier
 from nflkit.runtime import Runtime
 from nflkit.settings import Settings
@@ -88,23 +89,23 @@ def test_batches_for_graphs_have_fixed_sizes_and_the_same_weights():
 
 
 # train.py, and then a look at the threads, which only Linux lists.
-TRAIN_AND_LEAVE_NO_THREAD = f"""
-import pathlib, sys
-sys.path.insert(0, {str(ROOT)!r})
-from nflkit import train
+TRAIN_AND_LEAVE_NO_THREAD = """
+import pathlib
 train.main()
 threads = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
 assert not any("gloo" in name for name in threads), threads
 """
 
 
-def torchrun(argv):
+def torchrun(argv, script=TRAIN_AND_LEAVE_NO_THREAD):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command = [sys.executable, *launcher, "--no-python", sys.executable, "-c", TRAIN_AND_LEAVE_NO_THREAD, *argv]
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    script = f"from nflkit import train\n{script}"
+    command = [sys.executable, *launcher, "--no-python", sys.executable, "-c", script, *argv]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done
@@ -141,43 +142,11 @@ def test_graphs_need_a_gpu(flags, refusal):
     assert "--cuda-graphs needs" in refusal(train, *flags("finetune", "--cuda-graphs"))
 
 
-@needs_cuda
-@pytest.mark.parametrize("kind", ["roberta", "deberta"])
-@pytest.mark.parametrize("method", ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt"])
-def test_cuda_trains_as_the_cpu_does(flags, kind, method):
-    losses = []
-    cuda, bf16 = ["--device", "cuda"], ["--precision", "bf16"]
-    for i, more in enumerate([[], cuda, [*cuda, *bf16], [*cuda, *bf16, "--cuda-graphs"]]):
-        train.main(flags(method, *PLANT, "--dropout", 0, "--lr", 3e-4, "--out", i, *more, kind=kind))
-        losses.append([entry["train_loss"] for entry in metrics_of(str(i))["history"]])
-    assert losses[1] == pytest.approx(losses[0], abs=1e-3)
-    assert losses[2:] == [pytest.approx(losses[0], abs=3e-2)] * 2
+def test_users_get_the_range_of_torch_and_ci_gets_one_release_in_it():
+    def requirements(name):
+        return [line for line in (ROOT / name).read_text().splitlines() if not line.startswith("#")]
 
-
-@needs_cuda
-def test_cuda_resumes(flags, monkeypatch):
-    argv = flags("nfl-cp", "--device", "cuda")
-    train.main([*argv, "--out", "whole"])
-    interrupted(monkeypatch, [*argv, "--out", "broken"])
-    train.main([*argv, "--out", "broken", "--resume"])
-    whole, broken = ([entry["train_loss"] for entry in metrics_of(run)["history"]] for run in ("whole", "broken"))
-    assert broken == pytest.approx(whole, abs=1e-3)
-
-
-@needs_cuda
-@pytest.mark.parametrize("method", ["finetune", "nfl-co", "nfl-cp", "nfl-pt"])
-def test_graph_and_eager_losses_stay_together(tiny, method):
-    batches = [(pack(random_texts([5, length, 12, 3]), 64, 2), TARGETS) for length in (30, 100, 60, 120)] * 10
-    losses = []
-    for graphs in (False, True):
-        runtime = Runtime("cuda", "fp32", graphs)
-        trainer = make_trainer(tiny["roberta"], method, runtime)
-        step = runtime.graphed(trainer.step, trainer.optimizer)
-        losses.append(torch.stack([step(*map(runtime.send, batch)) for batch in batches]))
-    torch.testing.assert_close(*losses, atol=1e-3, rtol=0)
-
-
-@needs_cuda
-def test_cuda_finds_the_same_neighbors(tiny):
-    found = [Analysis(["book"], open_model(tiny["roberta"]), Runtime(d, "fp32"), 10).neighbors for d in ("cpu", "cuda")]
-    torch.testing.assert_close(*found, atol=1e-4, rtol=0)
+    ranges = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert requirements("requirements.txt") == ranges
+    (pin,) = requirements(".ci/constraints.txt")
+    assert pin.removeprefix("torch==") in Requirement(ranges[0]).specifier

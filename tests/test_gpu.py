@@ -1,0 +1,229 @@
+"""The code for CUDA: on a real GPU where there is one, and on the pretend one elsewhere.
+
+A test runs there by taking the fixture `gpu`, or for a part of it with `any_gpu()`.
+"""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import nflkit
+from conftest import PLANT, metrics_of
+from nflkit import graphs, nfl, train
+from nflkit.data import pack
+from nflkit.runtime import Runtime
+from pretend_gpu import GpuError, any_gpu, pretend_gpu
+from test_encoder import random_texts
+from test_nfl import TARGETS
+from test_runs import interrupted
+from test_runtime import make_trainer, torchrun
+
+REAL = torch.cuda.is_available()
+# A real GPU adds up in another order than the CPU, and not always in the same one. Adam magnifies the difference.
+CLOSE = 1e-3 if REAL else 1e-5
+SHORT = (*PLANT, "--limit", 60, "--epochs", 2, "--batch-size", 24, "--lr", 3e-4, "--prompts", 4)  # 2 steps an epoch
+CUDA = ("--device", "cuda")
+
+
+@pytest.fixture
+def gpu():
+    with any_gpu():
+        yield
+
+
+def losses(folder):
+    return [entry[key] for entry in metrics_of(folder)["history"] for key in ("train_loss", "validation_loss")]
+
+
+@pytest.mark.parametrize(
+    ("method", "kind"),
+    [(method, "roberta") for method in ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt")]
+    + [("nfl-co", "deberta"), ("nfl-pt", "deberta")],
+)
+def test_every_method_trains_as_on_the_cpu(flags, method, kind):
+    argv = flags(method, *SHORT, "--dropout", 0, kind=kind)
+    train.main([*argv, "--out", "cpu"])
+    with any_gpu():
+        train.main([*argv, *CUDA, "--out", "gpu"])
+        train.main([*argv, *CUDA, "--precision", "bf16", "--cuda-graphs", "--out", "graphs"])
+    assert losses("gpu") == pytest.approx(losses("cpu"), abs=CLOSE)
+    assert losses("graphs") == pytest.approx(losses("cpu"), abs=3e-2)
+
+
+def test_dfr_fits_the_same_head(flags, trained):
+    argv = flags("dfr", "--run", trained("finetune"))
+    train.main([*argv, "--out", "cpu"])
+    with any_gpu():
+        train.main([*argv, *CUDA, "--out", "gpu"])
+    torch.testing.assert_close(*(load_file(f"{run}/weights.safetensors") for run in ("cpu", "gpu")), atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("more", [[], ["--cuda-graphs"]])
+def test_a_resumed_run_ends_as_an_unbroken_one(flags, monkeypatch, gpu, more):
+    argv = flags("nfl-cp", *SHORT, *CUDA, "--debias", "book", *more)
+    train.main([*argv, "--out", "whole"])
+    interrupted(monkeypatch, [*argv, "--out", "broken"], step=2)
+    train.main([*argv, "--out", "broken", "--resume"])
+    assert losses("broken") == pytest.approx(losses("whole"), abs=CLOSE)
+
+
+def test_a_run_that_stopped_on_a_gpu_goes_on_on_the_cpu(flags, monkeypatch):
+    argv = flags("finetune", *SHORT, "--dropout", 0)
+    train.main([*argv, "--out", "whole"])
+    with any_gpu():
+        interrupted(monkeypatch, [*argv, *CUDA, "--out", "broken"], step=0)
+    train.main([*argv, "--out", "broken", "--resume"])
+    assert losses("broken") == pytest.approx(losses("whole"), abs=CLOSE)
+
+
+def test_fit_uses_the_second_gpu_alone_and_keeps_the_random_state(tiny, files):
+    with any_gpu(2):
+        before = torch.cuda.get_rng_state(1)
+        run = nflkit.fit(files[0], model=tiny["roberta"], method="nfl-co", limit=40, epochs=1, device="cuda:1")
+        assert torch.cuda.current_device() == 0
+        assert torch.cuda.get_rng_state(1).equal(before)
+    assert len(run.metrics["history"]) == 1
+
+
+def test_neighbors_are_those_of_the_cpu(trained):
+    def similarities(device):
+        reports = nflkit.find_neighbors(["book", "zebra"], run, k=5, device=device, precision="fp32")
+        found = [n["similarity"] for report in reports for n in report["before"] + report["after"]]
+        return found + [report["spurious_score"] / 100 for report in reports]
+
+    run = trained("finetune")
+    expected = similarities("cpu")
+    with any_gpu():
+        assert similarities("cuda") == pytest.approx(expected, abs=CLOSE)
+        assert similarities("cuda") == pytest.approx(expected, abs=CLOSE)  # now from the cached tables
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", CLOSE), ("bf16", 3e-2)])
+def test_predictions_are_those_of_the_cpu(trained, precision, tolerance):
+    def positive(device, precision):
+        results = nflkit.Predictor(run, device, precision)(["a lovely book", "so dull and poor " * 9, "pan"])
+        return [result["probabilities"]["positive"] for result in results]
+
+    run = trained("finetune")
+    expected = positive("cpu", "fp32")
+    with any_gpu():
+        assert positive("cuda", precision) == pytest.approx(expected, abs=tolerance)
+
+
+TRAIN_ON_TWO_GPUS = """
+from pretend_gpu import any_gpu
+with any_gpu(2):
+    train.main()
+"""
+
+
+def test_two_processes_with_a_gpu_each_match_the_cpu(flags):
+    argv = flags("nfl-cp", *SHORT, "--dropout", 0)
+    train.main([*argv, "--out", "one"])
+    done = torchrun([*argv, *CUDA, "--out", "two"], TRAIN_ON_TWO_GPUS)
+    assert "cuda:0 in fp32, 2 processes" in done.stderr
+    assert losses("two") == pytest.approx(losses("one"), abs=CLOSE)
+
+
+def step_losses(folder, method, cuda_graphs):
+    """The losses of six steps on batches of two shapes, while the learning rate changes."""
+    runtime = Runtime("cuda", "fp32", cuda_graphs)
+    trainer = make_trainer(folder, method, runtime)
+    step, found = runtime.graphed(trainer.step, trainer.optimizer), []
+    for i, length in enumerate([30, 100, 20, 110, 40, 90]):
+        for group in trainer.optimizer.param_groups:
+            group["lr"] = 1e-3 / (1 + i)
+        batch = pack(random_texts([5, length, 12, 3]), 64, 2)
+        found.append(step(runtime.send(batch), runtime.send(TARGETS)))
+    return torch.stack(found).tolist()
+
+
+def assert_graphs_agree(folder, method, tolerance=1e-6):
+    assert step_losses(folder, method, True) == pytest.approx(step_losses(folder, method, False), abs=tolerance)
+
+
+@pytest.mark.parametrize("method", ["finetune", "nfl-co", "nfl-cp", "nfl-pt"])
+def test_the_graphed_step_agrees_with_the_eager_one(tiny, gpu, method):
+    assert_graphs_agree(tiny["roberta"], method, 1e-4 if REAL else 1e-6)
+
+
+# The rest needs the pretend GPU, even beside a real one.
+
+
+def test_a_training_step_never_waits_for_the_gpu(tiny):
+    with pretend_gpu() as machine:
+        runtime = Runtime("cuda", "bf16")
+        trainer = make_trainer(tiny["roberta"], "nfl-co", runtime, dropout=0.1)
+        machine.waits.clear()
+        loss = trainer.step(runtime.send(runtime.pack(random_texts([5, 30, 12, 3]))), runtime.send(TARGETS))
+        assert machine.waits == []
+        loss.item()
+        assert len(machine.waits) == 1
+
+
+@pytest.mark.parametrize(("capability", "curable"), [((7, 0), True), ((6, 0), True), ((3, 7), False)])
+def test_a_gpu_that_torch_has_no_kernels_for_is_refused(flags, refusal, capability, curable):
+    with pretend_gpu(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+        message = refusal(train, *flags("finetune", "--device", "auto"))
+    assert "no kernels" in message and "--device cpu" in message
+    assert ("cu126" in message) == curable
+
+
+@pytest.mark.parametrize("built_for", [["sm_50", "sm_60", "sm_70", "sm_90a"], ["compute_60"], ["gfx90a"], []])
+def test_a_v100_trains_in_fp32_with_a_build_that_has_its_kernels(built_for):
+    with pretend_gpu(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
+        patch.setattr(torch.cuda, "get_arch_list", lambda: built_for)
+        assert str(Runtime()) == "cuda:0 in fp32"
+
+
+def penalty_on(device):
+    return lambda hidden, initial, batch: hidden.sum() * torch.ones(len(batch.first), device=device)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "mistake", "message"),
+    [
+        (Runtime, "send", lambda self, tensors: tensors, "same device"),
+        (Runtime, "place", lambda self, module: module, "same device"),
+        (nfl, "output_penalty", penalty_on("cpu"), "same device"),
+        (nfl, "output_penalty", penalty_on("cuda:1"), "same device"),
+        (nfl, "output_penalty", lambda hidden, initial, batch: initial.numpy().sum(), "NumPy"),
+        (nfl, "output_penalty", lambda hidden, initial, batch: initial.sum().item(), "graph is recorded"),
+        (nfl, "output_penalty", lambda hidden, initial, batch: hidden[batch.positions > 0].sum(), "graph is recorded"),
+    ],
+)
+def test_a_planted_mistake_of_placement_is_caught(tiny, monkeypatch, owner, name, mistake, message):
+    monkeypatch.setattr(owner, name, mistake)
+    with pretend_gpu(), pytest.raises(GpuError, match=message):
+        step_losses(tiny["roberta"], "nfl-co", cuda_graphs=True)
+
+
+def forget_the_new_batch(patch):
+    recording = graphs._Recording
+
+    def reading_a_copy(graph, batch, loss):
+        return recording(graph, [tensor.clone() for tensor in batch], loss)
+
+    patch.setattr(graphs, "_Recording", reading_a_copy)
+
+
+def record_the_learning_rate_as_a_number(patch):
+    step = train.Trainer.step
+
+    def with_a_number(self, inputs, targets):
+        for group in self.optimizer.param_groups:
+            if not torch.cuda.is_current_stream_capturing():
+                group["number"] = float(group["lr"])
+            group["lr"] = group["number"]
+        return step(self, inputs, targets)
+
+    patch.setattr(train.Trainer, "step", with_a_number)
+
+
+@pytest.mark.parametrize("plant", [forget_the_new_batch, record_the_learning_rate_as_a_number])
+def test_a_planted_mistake_in_a_graph_is_caught(tiny, monkeypatch, plant):
+    plant(monkeypatch)
+    with pretend_gpu(), pytest.raises(AssertionError):
+        assert_graphs_agree(tiny["roberta"], "nfl-pt")
