@@ -2,12 +2,13 @@
 
 recipe     what the paper's authors ran: fp32, 4 batches of 8, one forward pass for each vocabulary entry
 tuned      bf16, SDPA, fused AdamW, batches padded to their longest text, a batched vocabulary pass
-best       the same code as tuned: bench.py hands it batches grouped by length
+best       tuned, with batches grouped by length and with those of our tricks that need no change to the model:
+           NFL-CP's gradient without autograd, frozen matrices cast once, and the allocator's setting
 compiled   best, under torch.compile
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,20 +16,26 @@ import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
-Texts = Sequence[tuple[list[int], int]]  # token ids and a label
+from benchmark.workload import PROMPTS, Setup, Texts
+from nflkit import cpu
+
+_LAMBDA = 100
 
 
-def build(peer: str, task: str, name: str, classes: int, device: torch.device, bf16: bool) -> Callable[[Texts], Any]:
+def build(peer: str, task: str, setup: Setup) -> Callable[[Texts], Any]:
     """A function that does the task on one batch."""
-    recipe = peer == "recipe"
-    bf16, training = bf16 and not recipe, task not in ("predict", "vocabulary")
+    recipe, best, device = peer == "recipe", peer in ("best", "compiled"), setup.runtime.device
+    if best:
+        cpu.keep_freed_memory()
+    bf16, training = setup.runtime.bf16 and not recipe, task not in ("predict", "vocabulary")
     frozen_type = torch.bfloat16 if bf16 else torch.float32
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        name,
-        num_labels=classes,
+        setup.model,
+        num_labels=setup.classes,
         attn_implementation="eager" if recipe else "sdpa",
+        use_kernels=False,  # on a GPU, transformers would download kernels from the Hub and run them
         dtype=torch.float32 if training else frozen_type,
     ).to(device)
     encoder, pad = model.base_model, model.config.pad_token_id
@@ -38,7 +45,10 @@ def build(peer: str, task: str, name: str, classes: int, device: torch.device, b
     if task == "nfl-pt":
         import peft
 
-        model = peft.get_peft_model(model, peft.PrefixTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=40))
+        model = peft.get_peft_model(model, peft.PrefixTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=PROMPTS))
+    for module in encoder.modules():
+        if best and isinstance(module, nn.Linear) and not module.weight.requires_grad:
+            module.to(frozen_type)
     if peer == "compiled":
         for module in filter(None, (encoder, frozen)):
             module.compile(dynamic=True)
@@ -57,12 +67,12 @@ def build(peer: str, task: str, name: str, classes: int, device: torch.device, b
         inputs, labels = padded(texts), torch.tensor([label for _, label in texts], device=device)
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             output = model(**inputs, labels=labels, output_hidden_states=frozen is not None)
-        penalty = sum((w - w0).square().sum() for w, w0 in zip(weights, initial, strict=True))
+        penalty = 0 if best else sum((w - w0).square().sum() for w, w0 in zip(weights, initial, strict=True))
         if frozen is not None:
             before, mask = frozen(**inputs).last_hidden_state.float(), inputs["attention_mask"]
             distance = 1 - F.cosine_similarity(output.hidden_states[-1].float(), before, dim=-1)
             penalty = ((distance * mask).sum(1) / mask.sum(1)).mean()
-        return output.loss + 100 * penalty
+        return output.loss + _LAMBDA * penalty
 
     def step(texts: Texts) -> Tensor:
         total = torch.zeros((), device=device)
@@ -71,6 +81,10 @@ def build(peer: str, task: str, name: str, classes: int, device: torch.device, b
             loss.backward()
             total += loss.detach()
         nn.utils.clip_grad_norm_(parameters, 1.0)
+        if best:  # after clipping, as ours does in the benchmark
+            for weight, start in zip(weights, initial, strict=True):
+                assert weight.grad is not None
+                weight.grad.add_(weight.detach() - start, alpha=2 * _LAMBDA)
         optimizer.step()
         optimizer.zero_grad()
         return total
