@@ -1,4 +1,4 @@
-"""What makes training faster on a CPU. docs/performance.md has the gain from each."""
+"""What makes training and prediction faster on a CPU. docs/performance.md has the gain from each."""
 
 import ctypes
 import math
@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+_SHORT_ROW = 512  # keys. Plain attention holds all its scores at once, and they grow with the square of this.
 
 
 def has_bf16() -> bool:
@@ -60,7 +62,23 @@ class FastDropout(TorchFunctionMode):
     def attention(
         self, q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor, dropout_p: float, scale: float | None
     ) -> Tensor:
-        if attn_mask.dtype == torch.bool:
-            attn_mask = torch.where(attn_mask, 0.0, -torch.inf).to(q.dtype)
-        scores = torch.add(attn_mask, q @ k.mT, alpha=scale or q.shape[-1] ** -0.5)
-        return self.dropout(scores.softmax(-1), dropout_p) @ v
+        return self.dropout(_attention_weights(q, k, attn_mask, scale), dropout_p) @ v
+
+
+class PlainAttention(TorchFunctionMode):
+    """Inside this context attention is two matrix products, which on short rows in bf16 beat PyTorch's fused kernel."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        # Other people's models may call attention in other ways than our encoders do. Those calls stay as they are.
+        if func is F.scaled_dot_product_attention and kwargs.keys() == {"attn_mask", "dropout_p", "scale"}:
+            q, k, v = args
+            if kwargs["attn_mask"] is not None and kwargs["dropout_p"] == 0 and k.shape[-2] <= _SHORT_ROW:
+                return _attention_weights(q, k, kwargs["attn_mask"], kwargs["scale"]) @ v
+        return func(*args, **kwargs)
+
+
+def _attention_weights(q: Tensor, k: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+    if mask.dtype == torch.bool:
+        mask = torch.where(mask, 0.0, -torch.inf).to(q.dtype)
+    return torch.add(mask, q @ k.mT, alpha=scale or q.shape[-1] ** -0.5).softmax(-1)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from nflkit.cpu import FastDropout
+from nflkit.cpu import FastDropout, PlainAttention
 from nflkit.data import Tokens, pack
 from nflkit.devices import choose_device, has_bf16
 from nflkit.encoder import Batch
@@ -97,6 +97,8 @@ class Runtime:
                 stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, cache_enabled=not training))
             if self.device.type == "cpu" and training:
                 stack.enter_context(FastDropout(self._dropout_seed))
+            elif self.device.type == "cpu" and self.bf16:
+                stack.enter_context(PlainAttention())
             elif self.device.type == "cuda":  # not cuDNN, which plans anew for each shape
                 stack.enter_context(sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
             yield

@@ -126,7 +126,7 @@ class Recording(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("trick", TRICKS)
-def test_turning_a_trick_off_changes_the_work_and_not_the_loss(setup, monkeypatch, trick):
+def test_turning_a_trick_off_changes_the_work_and_not_the_result(setup, monkeypatch, trick):
     def observe(name):
         torch.manual_seed(0)
         calls.clear()
@@ -136,8 +136,8 @@ def test_turning_a_trick_off_changes_the_work_and_not_the_loss(setup, monkeypatc
     calls, encoder = [], Pretrained.encoder
     monkeypatch.setattr(cpu, "keep_freed_memory", lambda: calls.append("allocator"))
     monkeypatch.setattr(Pretrained, "encoder", lambda base: encoder(base, dropout=1e-9))  # whose masks drop nothing
-    (loss, work), (plain_loss, plain_work) = observe("ours"), observe(trick)
-    assert plain_loss == pytest.approx(loss, abs=2e-3)
+    (result, work), (plain_result, plain_work) = observe("ours"), observe(trick)
+    torch.testing.assert_close(plain_result, result, atol=2e-3, rtol=0)
     assert plain_work != work == observe("ours")[1]
 
 

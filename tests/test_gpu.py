@@ -38,7 +38,7 @@ def losses(folder):
 @pytest.mark.parametrize(
     ("method", "kind"),
     [(method, "roberta") for method in ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt")]
-    + [("nfl-co", "deberta"), ("nfl-pt", "deberta")],
+    + [("nfl-co", "deberta"), ("nfl-pt", "deberta"), ("nfl-co", "modernbert"), ("nfl-pt", "modernbert")],
 )
 def test_every_method_trains_as_on_the_cpu(flags, method, kind):
     argv = flags(method, *SHORT, "--dropout", 0, kind=kind)

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from conftest import ROOT, metrics_of
 from nflkit import train
 from nflkit.checkpoint import open_model
+from nflkit.cpu import PlainAttention
 from nflkit.data import Rows, pack
 from nflkit.nfl import Classifier
 from nflkit.runtime import Runtime
@@ -45,6 +46,22 @@ def test_the_cpu_kernels_compute_what_torch_does(tiny, kind):
     leaves = list(model.parameters())
     torch.testing.assert_close(logits, expected)
     torch.testing.assert_close(torch.autograd.grad(logits.sum(), leaves), torch.autograd.grad(expected.sum(), leaves))
+
+
+@pytest.mark.parametrize("kind", ["roberta", "deberta", "modernbert"])
+def test_plain_attention_predicts_what_torchs_does(tiny, kind):
+    model = Classifier(open_model(tiny[kind]).encoder(), 2, "nfl-pt").eval()
+    expected = model(pack(TEXTS))
+    with PlainAttention():
+        torch.testing.assert_close(model(pack(TEXTS)), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"attn_mask": None, "dropout_p": 0.0, "scale": None}])
+def test_plain_attention_leaves_other_models_calls_alone(options):
+    q, k, v = torch.randn(3, 1, 2, 5, 4, generator=torch.Generator().manual_seed(0))
+    expected = F.scaled_dot_product_attention(q, k, v, **options)
+    with PlainAttention():
+        assert F.scaled_dot_product_attention(q, k, v, **options).equal(expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

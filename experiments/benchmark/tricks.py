@@ -39,7 +39,8 @@ def _pad(runtime: Runtime, texts: Sequence[Tokens]) -> Batch:
 
 def _features_from_all_tokens(model: Classifier, batch: Batch) -> Tensor:
     prompts = None if model.prompts is None else model.prompt_dropout(model.prompts)
-    return select(model.encoder(batch, prompts), batch.first)
+    hidden = model.encoder(batch, prompts)
+    return model.pool(hidden, batch) if model.pool else select(hidden, batch.first)
 
 
 TRICKS = {
@@ -52,4 +53,5 @@ TRICKS = {
     "used-words": Trick("finetune", used_words, "only_used_words", lambda encoder, texts: nullcontext()),
     "first-tokens": Trick("finetune", Classifier, "features", _features_from_all_tokens),
     "cast-once": Trick("nfl-pt", Runtime, "place", lambda runtime, module: module.to(runtime.device)),
+    "plain-attention": Trick("predict", cpu, "_SHORT_ROW", 0, cpu_only=True),
 }
