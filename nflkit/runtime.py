@@ -43,7 +43,7 @@ class Runtime:
     @contextmanager
     def training(self) -> Iterator[None]:
         """Make our GPU the current one, which streams, seeds and NCCL go by, and join torchrun's other processes."""
-        with ExitStack() as stack:
+        with ExitStack() as stack, torch.inference_mode(False), torch.enable_grad():  # whatever the caller has set
             if self.device.type == "cuda":
                 stack.enter_context(torch.cuda.device(self.device))
             stack.enter_context(self.processes.joined(self.device))

@@ -155,6 +155,16 @@ def test_processes_cannot_share_one_gpu(flags, refusal, monkeypatch, device):
     assert "cannot share" in refusal(train, *flags("finetune", "--device", device))
 
 
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_training_works_where_the_caller_has_turned_gradients_off(flags, context):
+    argv = flags("nfl-pt", "--limit", 40, "--epochs", 1)
+    train.main([*argv, "--out", "usual"])
+    with context():
+        train.main([*argv, "--out", "inside"])
+        assert not torch.is_grad_enabled()
+    assert metrics_of("inside") == metrics_of("usual")
+
+
 def test_graphs_need_a_gpu(flags, refusal):
     assert "--cuda-graphs needs" in refusal(train, *flags("finetune", "--cuda-graphs"))
 
