@@ -1,7 +1,8 @@
-"""Label texts with a trained run, or export it for transformers.
+"""Label texts with a trained run, judge it on labelled texts, or export it for transformers.
 
 python predict.py --run out/nfl-cp "A slow movie, but a lovely one."
 python predict.py --run out/nfl-cp --data new.csv --out labelled.csv
+python predict.py --run out/nfl-cp --run out/finetune --data test.csv --evaluate
 python predict.py --run out/nfl-cp --export my-model
 """
 
@@ -14,7 +15,7 @@ from itertools import chain, islice, takewhile, tee
 from pathlib import Path
 from typing import Any
 
-from nflkit import cli
+from nflkit import cli, evaluation
 from nflkit.errors import UserError
 from nflkit.outputs import output_form, save_predictions, write_predictions
 from nflkit.predictor import Predictor
@@ -29,12 +30,14 @@ _log = logging.getLogger("nfl")
 def make_parser() -> cli.Parser:
     parser = cli.Parser(__doc__)
     parser.add_argument("texts", nargs="*", metavar="TEXT", help="texts to label")
-    parser.add_argument("--run", required=True, help="a run folder that train.py wrote")
+    parser.add_argument("--run", required=True, action="append", help="a run folder; --evaluate takes several")
     parser.add_argument("--data", metavar="FILE", help="label this file's texts")
     parser.add_argument("--out", type=Path, metavar="FILE", help="a .csv, .tsv or .jsonl with your columns, or .json")
     parser.add_argument("--json", action="store_true", help="print or write a JSON list")
+    parser.add_argument("--evaluate", action="store_true", help="measure the run on the labelled rows of --data")
+    parser.add_argument("--watch", nargs="+", metavar="FEATURE", help="with --evaluate: test these features too")
     parser.add_argument("--export", metavar="FOLDER", help="write the model as transformers loads it")
-    parser.add_file_flags(labels=False)
+    parser.add_file_flags()
     return parser
 
 
@@ -42,6 +45,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_intermixed_args(argv)
     with cli.as_script(parser):
+        if args.evaluate:
+            if not args.data or args.texts or args.export or args.out:
+                raise UserError("--evaluate needs --data FILE, and takes no texts, --export or --out")
+            evaluation.run_command(args)
+            return
+        if args.watch:
+            raise UserError("--watch goes with --evaluate")
+        if len(args.run) > 1:
+            _log.warning(f"only --evaluate takes several runs, so this uses the last: {args.run[-1]}")
+        args.run = args.run[-1]
         if bool(args.texts) + bool(args.data) + bool(args.export) != 1:
             raise UserError("give one of: texts to label, --data FILE, --export FOLDER")
         if args.export and args.out:

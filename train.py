@@ -194,7 +194,7 @@ def train(
         if job.finished_metrics is not None:
             return job.folder, job.finished_metrics
         model, details = dfr.fit(job) if settings.method == "dfr" else fit(job)
-        predictions = job.predict(model, job.test)
+        predictions = job.predict(model, [example.text for example in job.test])
         in_biased_set = data.passes_filter(job.test, job.plants, settings.seed)
         metrics = measure(job.test, predictions, job.labels, job.held, in_biased_set)
         return job.folder, job.finish(model, predictions, metrics | details)
@@ -220,6 +220,7 @@ def make_parser() -> cli.Parser:
     add = parser.add_argument_group("data").add_argument
     add("--data", metavar="NAME|FILE", help="demo (the default) or reviews, both bundled; amazon, jigsaw, sst2; a file")
     add("--test", metavar="FILE", help="default: the data set's own, else a seeded 20%% of --data")
+    add("--validation", metavar="FILE", help="the rows that pick the best epoch (default: 10%% of the training rows)")
     add(
         "--plant",
         nargs="+",
@@ -246,6 +247,7 @@ def make_parser() -> cli.Parser:
     add("--head-lr", type=float, metavar="X", help="that of the head")
     add("--bias-lr", type=float, metavar="X", help="that of the encoder's biases and LayerNorms")
     add("--warmup", type=float, metavar="F", help="the share of the steps in which the rates rise")
+    add("--class-weights", choices=["balanced"], help="make each class count the same, however rare it is")
     add("--seed", type=int, metavar="N", help="decides samples, splits, order and dropout (default: 0)")
 
     add = parser.add_argument_group("run folder").add_argument

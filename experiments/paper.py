@@ -13,6 +13,7 @@ NATURAL = {"amazon": (), "jigsaw": ("gay", "black", "Canada"), "sst2": ("spielbe
 # {folder name: (name in a table, settings)}
 SYSTEMS: dict[str, tuple[str, dict[str, Any]]] = {
     "finetune": ("fine-tune", {"method": "finetune"}),
+    "recipe": ("fine-tune, the authors' recipe", {"method": "finetune", "preset": "paper"}),
     "nfl-f": ("NFL-F", {"method": "nfl-f"}),
     "nfl-co": ("NFL-CO", {"method": "nfl-co"}),
     "nfl-cp": ("NFL-CP", {"method": "nfl-cp"}),

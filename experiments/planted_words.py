@@ -14,7 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from nflkit import cli, data, shortcuts, terminal, word_counts
-from nflkit.checkpoint import open_model
+from nflkit.embeddings import open_embeddings
 from nflkit.errors import UserError
 from nflkit.settings import DEFAULT_MODEL
 from nflkit.sources import FileFormat, load_examples
@@ -45,6 +45,10 @@ def _simple_ranks(counts: word_counts.WordCounts, word: str) -> list[int]:
     return [1 + sum(f[kind] > figures[word][kind] for f in figures.values()) for kind in (0, 1)]
 
 
+def _is_about(suspect: shortcuts.Suspect, word: str) -> bool:
+    return suspect.word.lower().rstrip("s") == word.rstrip("s")
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     for name in _HELD_OUT:
@@ -54,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with cli.as_script(parser):
         if not (args.amazon or args.jigsaw):
             raise UserError("give --amazon FILE, --jigsaw FILE or both")
-        base = open_model(DEFAULT_MODEL)
+        embeddings = open_embeddings(DEFAULT_MODEL)
         ranks: dict[float, list[list[int]]] = {1: [], 0.9: []}
         print("data\tword\tshare\trows\tscore\taudit\tlog-odds\tz-test")
         for name, words in (_TUNING if args.tuning else _HELD_OUT).items():
@@ -62,11 +66,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             for i, word in enumerate(words.split()):
                 for share in ranks:
                     kept = data.passes_filter(examples, [data.Plant(word, (i + 1) % 2, share)], 0)
-                    counts = word_counts.count_words([e for e, keep in zip(examples, kept, strict=True) if keep])
+                    planted = [e for e, keep in zip(examples, kept, strict=True) if keep]
+                    counts = word_counts.count_words(planted)
                     if (rows := sum(counts.get(word, {}).values())) < _LEAST_ROWS:
                         continue
-                    suspects = enumerate(shortcuts.audit(counts, base), 1)
-                    rank, found = next((r, s) for r, s in suspects if s.word.rstrip("s") == word.rstrip("s"))
+                    suspects = enumerate(shortcuts.audit(planted, ["0", "1"], embeddings).suspects, 1)
+                    rank, found = next((r, s) for r, s in suspects if _is_about(s, word))
                     ranks[share].append([rank, *_simple_ranks(counts, word)])
                     print(name, word, share, rows, f"{found.score:.1f}", *ranks[share][-1], sep="\t", flush=True)
         summary = [(s, len(r), *(sum(x[kind] <= 10 for x in r) for kind in range(3))) for s, r in ranks.items()]

@@ -6,6 +6,7 @@ fills up with a seeded sample of the other rows of at most 40 words.
 
 import csv
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -13,6 +14,22 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from nflkit import cli, data
 from nflkit.files import atomic
 from nflkit.sources import FileFormat, load_examples
+
+
+def write_rows(target: Path, examples: Sequence[data.Example], labels: Sequence[str]) -> None:
+    with atomic(target) as path, path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *((e.text, labels[e.label]) for e in examples)])
+
+
+def shorten(source: str, target: Path, word: str, count: int, keep_long: bool) -> int:
+    """Write the part, and return its number of rows."""
+    dataset = load_examples(source, FileFormat(), seed=0)
+    rows = list(zip(dataset.train, data.holds(word, dataset.train), strict=True))
+    kept = [e for e, held in rows if held and (keep_long or len(e.text.split()) <= 40)]
+    others = [e for e, held in rows if not held and len(e.text.split()) <= 40]
+    kept += data.sample(others, max(0, count - len(kept)), 0, "shorten")
+    write_rows(target, kept, dataset.labels)
+    return len(kept)
 
 
 def main() -> None:
@@ -24,14 +41,8 @@ def main() -> None:
     parser.add_argument("--keep-long", action="store_true", help="keep the word's rows whatever their length")
     args = parser.parse_args()
     with cli.as_script(parser):
-        dataset = load_examples(args.source, FileFormat(), seed=0)
-        rows = list(zip(dataset.train, data.holds(args.word, dataset.train), strict=True))
-        kept = [e for e, held in rows if held and (args.keep_long or len(e.text.split()) <= 40)]
-        others = [e for e, held in rows if not held and len(e.text.split()) <= 40]
-        kept += data.sample(others, max(0, args.rows - len(kept)), 0, "shorten")
-        with atomic(args.target) as path, path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("text", "label"), *((e.text, dataset.labels[e.label]) for e in kept)])
-        print(f"{args.target}: {len(kept):,} rows")
+        count = shorten(args.source, args.target, args.word, args.rows, args.keep_long)
+        print(f"{args.target}: {count:,} rows")
 
 
 if __name__ == "__main__":

@@ -21,9 +21,8 @@ _BASE: dict[str, Any] = {
     "warmup": 0.1,
     "clip_penalty": False,
 }
-_BASE |= {"head": "roberta", "prompt_dropout": 0.0}
 _SLOW_HEAD = {"head_lr": 1e-4, "batch_size": 16}
-_CHANGES: dict[str, list[dict[str, Any]]] = {
+CHANGES: dict[str, list[dict[str, Any]]] = {
     "nfl-pt": [
         {"epochs": 3, "lr": 1e-2},
         _SLOW_HEAD | {"lr": 2e-2},
@@ -65,7 +64,7 @@ _CHANGES: dict[str, list[dict[str, Any]]] = {
         {"epochs": 50, "dropout": 0.0, "head": "linear", "head_lr": 1e-2},
     ],
 }
-CANDIDATES = {method: [_BASE | change for change in changes] for method, changes in _CHANGES.items()}
+CANDIDATES = {method: [_BASE | change for change in changes] for method, changes in CHANGES.items()}
 
 
 def split(examples: Sequence[data.Example]) -> tuple[list[data.Example], list[data.Example]]:

@@ -1,12 +1,12 @@
 """The Python front door. Data may be a path, a data set's name, a pair of lists, a dict of columns or a DataFrame."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from nflkit import auditing
+from nflkit import auditing, classifiers
 from nflkit.checkpoint import open_model
 from nflkit.dfr import dfr_settings
 from nflkit.errors import UserError
@@ -26,6 +26,7 @@ def fit(
     *,
     method: str = "nfl-cp",
     test: Any = None,
+    validation: Any = None,
     out: str | Path | None = None,
     resume: bool = False,
     device: str = "auto",
@@ -33,14 +34,15 @@ def fit(
     **settings: Any,
 ) -> Run:
     """Train a classifier, as train.py does. Its other flags are keywords, with `lam` for `--lambda`."""
-    sources = {"data": as_source(data, labels), "test": as_source(test)}
+    sources = {"data": as_source(data, labels), "test": as_source(test), "validation": as_source(validation)}
     in_memory = [name for name, source in sources.items() if source is not None and not isinstance(source, str)]
     settings |= {name: IN_MEMORY if name in in_memory else source for name, source in sources.items() if source}
     made = dfr_settings(**settings) if method == "dfr" and "run" in settings else make_settings(method, **settings)
     dataset = None
     if in_memory:
         seed = open_run(made.run).settings.seed if made.run else made.seed  # DFR splits as its run did
-        dataset = load_dataset(sources["data"] or made.data, sources["test"] or made.test, FileFormat.of(made), seed)
+        data, test, validation = (source or getattr(made, name) for name, source in sources.items())
+        dataset = load_dataset(data, test, FileFormat.of(made), seed, validation)
     runtime = Runtime(device, precision)
     gpus = range(torch.cuda.device_count()) if runtime.device.type == "cuda" else []
     with torch.random.fork_rng(gpus):  # training sets the seed, and the caller's random state should stay
@@ -73,15 +75,35 @@ def find_shortcuts(
     data: Any,
     labels: Any = None,
     *,
-    model: str | Path = DEFAULT_MODEL,
+    run: Run | str | Path | None = None,
+    classifier: Callable[[list[str]], Any] | str | Path | None = None,
+    model: str | Path | None = None,
     plant: Sequence[str] | None = None,
     top: int = 20,
     min_count: int = 5,
     seed: int = 0,
+    device: str = "auto",
+    precision: str = "auto",
     **file_flags: Any,
 ) -> list[dict[str, Any]]:
-    """The most suspect features of labelled texts, as `audit.py --json` has them."""
+    """The most suspect features of labelled texts, as `audit.py --json` has them.
+
+    With `run` or `classifier`, they are those that this model relies on. `classifier` is what --classifier takes, or a
+    function from a list of texts to their probabilities: for each text, a list in the labels' order or a dict by label.
+    """
+    if run and classifier:
+        raise UserError("give either run or classifier, not both")
+    if unknown := sorted(set(file_flags) - set(FileFormat._fields)):
+        raise UserError(f"there is no option {unknown[0]!r}: the options are audit.py's flags, such as text_column")
     source = as_source(data, labels)
     dataset = load_examples(source, FileFormat(**file_flags), seed)
     specs = plant_specs(source if isinstance(source, str) else IN_MEMORY, plant)
-    return auditing.audit(dataset, specs, str(model), min_count, seed)[:top]
+    run, runtime, audited = as_run(run) if run else None, Runtime(device, precision), None
+    if run:
+        audited = classifiers.of_run(run, runtime)
+    elif callable(classifier):
+        audited = classifiers.of_function(classifier, dataset.labels, dataset.train[0].text)
+    elif classifier:
+        audited = classifiers.of_transformers(str(classifier), runtime)
+    embeddings = auditing.choose_embeddings(str(model) if model else None, run)
+    return auditing.audit(dataset, specs, embeddings, audited, top, min_count, seed).findings

@@ -1,34 +1,87 @@
-"""The audit, from flags or from Python."""
+"""The audit, from flags or from Python: of labelled rows alone, or of a classifier on them."""
 
 import argparse
+import json
 import logging
 from collections.abc import Sequence
 from typing import Any
 
-from nflkit import data, neighbor_report, shortcuts
-from nflkit.checkpoint import open_model
+from nflkit import audit_page, audit_report, classifiers, data, findings, reliance, shortcuts
+from nflkit.audit_report import Report
+from nflkit.embeddings import Embeddings, embeddings_of, open_embeddings
 from nflkit.errors import UserError
-from nflkit.settings import DEFAULT_MODEL
+from nflkit.runs import Run, open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import DEFAULT_MODEL, FILE_SETTINGS, as_flags
 from nflkit.sources import Dataset, FileFormat, load_examples, parse_plants, plant_specs
-from nflkit.word_counts import count_words
+from nflkit.terminal import command
 
 _log = logging.getLogger("nfl")
 
 
-def audit(dataset: Dataset, specs: Sequence[str], model: str, min_count: int, seed: int) -> list[dict[str, Any]]:
-    rows = data.plant(dataset.train, parse_plants(specs, dataset.labels), seed)
+def choose_embeddings(model: str | None, run: Run | None) -> Embeddings:
+    return embeddings_of(run.base) if run and not model else open_embeddings(model or DEFAULT_MODEL)
+
+
+def audit(
+    dataset: Dataset,
+    specs: Sequence[str],
+    embeddings: Embeddings,
+    classifier: classifiers.Audited | None,
+    top: int,
+    min_count: int,
+    seed: int,
+) -> Report:
+    if top < 1 or min_count < 0 or seed < 0:
+        raise UserError("--top must be 1 or more, and --min-count and --seed 0 or more")
+    rows, labels = data.plant(dataset.train, parse_plants(specs, dataset.labels), seed), dataset.labels
     _log.info(f"auditing {len(rows):,} rows" + (f", with {' '.join(specs)} planted" if specs else ""))
-    return [
-        {"word": s.word, "score": s.score, "label": dataset.labels[s.label], "count": s.rows, "share": s.share}
-        for s in shortcuts.audit(count_words(rows), open_model(model), min_count)
-    ]
+    found = shortcuts.audit(rows, labels, embeddings, min_count)
+    notes = _notes(found, rows)
+    for note in notes:
+        _log.warning(note)
+    results: list[dict[str, Any]]
+    if classifier:
+        matched = findings.match_labels(classifier, rows, labels)
+        measured = reliance.measure(classifier, found.suspects, rows, embeddings)
+        results = [findings.of_model(result, classifier, matched, rows, labels) for result in measured]
+    else:
+        wanted = [suspect for rank, suspect in enumerate(found.suspects) if rank < top or suspect.verdict == "shortcut"]
+        results = [findings.of_data(suspect, rows, labels) for suspect in wanted]
+    shortcut_words = [result["word"] for result in results if result["verdict"] == "shortcut"]
+    return Report(
+        results[:top], shortcut_words, len(rows), found.score_fits, notes, classifier.name if classifier else None
+    )
+
+
+def _notes(found: shortcuts.Audit, rows: Sequence[data.Example]) -> list[str]:
+    notes = [] if found.score_fits else [shortcuts.why_it_abstains(found)]
+    if found.duplicates:
+        notes.append(f"{found.duplicates:,} rows repeat another row or a part of it, and were not counted")
+    if found.conflicts:
+        pairs = [sorted(findings.row_number(rows, row) for row in pair) for pair in found.conflicts[:5]]
+        shown = ", ".join(f"{first} and {second}" for first, second in pairs) + (", ..." if found.conflicts[5:] else "")
+        notes.append(f"{len(found.conflicts):,} pairs of rows have nearly the same text but different labels: {shown}")
+    return notes
 
 
 def run_command(args: argparse.Namespace) -> None:
-    """What audit.py and `neighbors.py --detect --data` both do."""
-    if args.seed < 0:
-        raise UserError("--seed must be 0 or more")
-    dataset = load_examples(args.data, FileFormat.of(args), args.seed)
-    specs = plant_specs(args.data, args.plant)
-    suspects = audit(dataset, specs, args.model or DEFAULT_MODEL, args.min_count, args.seed)
-    neighbor_report.print_suspects(suspects[: args.top or 20], args.json)
+    """What audit.py and `neighbors.py --detect --data` both do. The second has no --classifier or --report."""
+    name, page = getattr(args, "classifier", None), getattr(args, "report", None)
+    if page:
+        audit_page.check_target(page)
+    dataset = load_examples(args.data, FileFormat.of(args), max(0, args.seed))
+    run, runtime = open_run(args.run) if args.run else None, Runtime(args.device, args.precision)
+    classifier = None
+    if run or name:
+        classifier = classifiers.of_run(run, runtime) if run else classifiers.of_transformers(str(name), runtime)
+    specs, top = plant_specs(args.data, args.plant), 20 if args.top is None else args.top
+    report = audit(dataset, specs, choose_embeddings(args.model, run), classifier, top, args.min_count, args.seed)
+
+    given = {name: getattr(args, name) for name in ("data", *FILE_SETTINGS, "plant") if getattr(args, name)}
+    advice, flags = audit_report.next_step(report)
+    next_command = command("train", "--method", "nfl-cp", *as_flags(given), *flags)
+    if page:
+        audit_page.write(page, report, args.data, advice, next_command)
+        _log.info(f"wrote {page}")
+    print(json.dumps(report.findings, indent=2) if args.json else audit_report.describe(report, advice, next_command))

@@ -108,9 +108,6 @@ class Pretrained:
         check_values(self.name, {self.hub_name(name): tensor})
         return tensor
 
-    def word_embeddings(self) -> Tensor:
-        return self._take(self._stored(), "embeddings.words.weight", (self.config.vocabulary, self.config.hidden))
-
     def encoder(self, dropout: float = 0.1) -> Encoder:
         """A fresh copy in eval mode. Every tensor comes from the checkpoint, or this fails."""
         config = replace(self.config, dropout=dropout)

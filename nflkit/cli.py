@@ -30,12 +30,11 @@ class Parser(argparse.ArgumentParser):
             "--precision", default="auto", choices=["auto", "fp32", "bf16"], help="default: bf16 where it is native"
         )
 
-    def add_file_flags(self, labels: bool = True) -> None:
+    def add_file_flags(self) -> None:
         group = self.add_argument_group("files: CSV, TSV, JSON, Parquet, .xlsx, any as .gz, or a folder per class")
         group.add_argument("--text-column", metavar="NAME", help="default: text, sentence, review or comment_text")
-        if labels:
-            group.add_argument("--label-column", metavar="NAME", help="default: label, sentiment, target or class")
-            group.add_argument("--labels-are-classes", action="store_true", help="take labels as written, even 3.10")
+        group.add_argument("--label-column", metavar="NAME", help="default: label, sentiment, target or class")
+        group.add_argument("--labels-are-classes", action="store_true", help="take labels as written, even 3.10")
         group.add_argument("--no-header", action="store_true", help="row 1 is data; columns go by number, from 1")
         group.add_argument("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
 

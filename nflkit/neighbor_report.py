@@ -56,10 +56,7 @@ def print_suspects(suspects: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         print(json.dumps(suspects, indent=2))
         return
-    if not suspects:
-        print("no word is frequent enough to judge: give more rows, or lower --min-count")
-        return
-    sides = [when for when in ("before", "after") if when in suspects[0]]
+    sides = ("before", "after")
     rows: list[list[object]] = [["", "word", "score", "rows", "label", "share", *sides]]
     for rank, suspect in enumerate(suspects, 1):
         figures = [f"{suspect['score']:.2f}", suspect["count"], suspect["label"], f"{suspect['share']:.0%}"]

@@ -35,7 +35,7 @@ class Predictor:
         if hasattr(given, "isna") and not is_table(given):  # a pandas Series, which may have missing values
             given, text_column = {"text": given}, None
         if is_table(given) or isinstance(given, Path):
-            trained_on = self.run.settings.text_column
+            trained_on = None if self.run.settings.no_header else self.run.settings.text_column
             table = as_table(given) if is_table(given) else Table(given, text_column=text_column or trained_on)
             column = table.column("text", text_column, usual=trained_on)
             return (values[column] for _, values in table)

@@ -23,6 +23,8 @@ class _Record(TypedDict):
     settings: dict[str, Any]
     data_hash: str
     weights_hash: NotRequired[str]
+    cancelled: NotRequired[dict[str, str]]
+    favoured: NotRequired[dict[str, list[str]]]
 
 
 class _Group(TypedDict):
@@ -30,6 +32,24 @@ class _Group(TypedDict):
     label: str
     count: int
     accuracy: float
+
+
+class _Class(TypedDict):
+    precision: float
+    recall: float
+    f1: float
+    count: int
+
+
+class _Stress(TypedDict):
+    feature: str
+    removed: float | None
+    inserted: float | None
+
+
+class _MissingGroup(TypedDict):
+    word: str
+    label: str
 
 
 class _Metrics(TypedDict):
@@ -42,8 +62,10 @@ class _Metrics(TypedDict):
     cancelled: list[str]
     history: NotRequired[list[dict[str, Any]]]
     macro_f1: NotRequired[float | None]
-    per_class: NotRequired[dict[str, dict[str, Any]]]
-    stress: NotRequired[list[dict[str, Any]]]
+    per_class: NotRequired[dict[str, _Class]]
+    confusion: NotRequired[list[list[int]] | None]
+    missing_groups: NotRequired[list[_MissingGroup]]
+    stress: NotRequired[list[_Stress]]
 
 
 def read_record(folder: Path) -> dict[str, Any]:

@@ -4,52 +4,24 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from nflkit import metrics_report
 from nflkit.nfl import FROZEN_ENCODER
 from nflkit.runs import Run, open_run
-from nflkit.settings import DATA_SETTINGS, flag, make_settings
-from nflkit.sources import parse_plants, plant_specs
-from nflkit.terminal import command, printable, table
-
-_FEW_ROWS = 30
+from nflkit.settings import DATA_SETTINGS, as_flags, make_settings
+from nflkit.sources import plant_specs
+from nflkit.terminal import command, printable
 
 
 def print_report(folder: Path, metrics: dict[str, Any]) -> None:
     if not logging.getLogger("nfl").isEnabledFor(logging.INFO):  # under torchrun, only the first process prints
         return
     run = open_run(folder)
-    planted = {plant.word.lower(): run.labels[plant.label] for plant in parse_plants(run.settings.plant, run.labels)}
-    parts = [_figures(metrics, planted), _groups(metrics, planted)]
+    parts = [metrics_report.describe(metrics, run, by_class=not run.settings.plant)]
     if metrics["cancelled"]:
         parts.append(printable(f"cancelled: {', '.join(metrics['cancelled'])}"))
-    parts.append(_next_steps(run, list(dict.fromkeys(group["word"] for group in metrics["groups"]))))
+    words = dict.fromkeys(group["word"] for group in metrics["groups"])
+    parts.append(_next_steps(run, [word for word in words if word.isalnum()]))  # only a word has neighbors
     print("\n\n".join(part for part in parts if part))
-
-
-def _figures(metrics: dict[str, Any], planted: dict[str, str]) -> str:
-    words = " or ".join(dict.fromkeys(group["word"] for group in metrics["groups"]))
-    meanings = {
-        "accuracy": "on all test rows",
-        # With nothing planted, the biased accuracy is the accuracy.
-        "biased_accuracy": "on the test rows where the shortcut works, as it does in training" if planted else "",
-        "robust_accuracy": f"on the test rows with {words}, each label counting equally",
-        "gap": f"robust minus {'biased' if planted else 'overall'} accuracy: what the shortcut costs",
-    }
-    shown = [(key, meaning) for key, meaning in meanings.items() if meaning and metrics[key] is not None]
-    return table([(key.replace("_", " "), f"{metrics[key]:6.1%}", meaning) for key, meaning in shown])
-
-
-def _groups(metrics: dict[str, Any], planted: dict[str, str]) -> str:
-    rows: list[tuple[object, ...]] = [("word", "label", "rows", "accuracy", "")]
-    for group in metrics["groups"]:
-        notes = []
-        if planted.get(group["word"].lower(), group["label"]) != group["label"]:
-            notes.append("breaks the shortcut")
-        if group is min(metrics["groups"], key=lambda other: other["accuracy"]):
-            notes.append("the worst group")
-        if group["count"] < _FEW_ROWS:
-            notes.append(f"under {_FEW_ROWS} rows")
-        rows.append((group["word"], group["label"], group["count"], f"{group['accuracy']:6.1%}", "; ".join(notes)))
-    return table(rows) if metrics["groups"] else ""
 
 
 def _next_steps(run: Run, words: list[str]) -> str:
@@ -76,14 +48,5 @@ def _data_flags(run: Run) -> list[object]:
     """The flags that give another run the same rows and the same pretrained model."""
     usual = vars(make_settings("finetune")) | {"plant": plant_specs(run.settings.data, None)}
     usual["max_length"] = min(512, run.base.config.max_length)
-    flags: list[object] = []
-    for name in (*DATA_SETTINGS, "model", "max_length"):
-        value = getattr(run.settings, name)
-        if value == usual[name]:
-            continue
-        flags.append(flag(name))
-        if isinstance(value, tuple):
-            flags += value or ["none"]
-        elif value is not True:
-            flags.append(value)
-    return flags
+    values = {name: getattr(run.settings, name) for name in (*DATA_SETTINGS, "model", "max_length", "class_weights")}
+    return as_flags({name: value for name, value in values.items() if value != usual[name]})

@@ -77,7 +77,11 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     # About 7,000 steps at the paper's sizes. The authors give no rates for NFL-PT; these are ours.
     "paper": {"nfl-f": {"epochs": 20}, "nfl-pt": {"epochs": 100, "lr": 5e-3, "head_lr": 1e-3}},
     # A few hundred steps. experiments/tuning.py has the candidates, and the rule that chose among them.
-    "practical": _PRACTICAL_1 | {"nfl-pt": _SHORT | {"lr": 1e-2, "head_lr": 1e-4, "batch_size": 8}},
+    "practical": _PRACTICAL_1
+    | {
+        "nfl-cp": _SHORT | {"lam": 100, "bias_lr": 2e-3, "head_lr": 1e-4, "batch_size": 16},
+        "nfl-pt": _SHORT | {"lr": 1e-2, "head_lr": 1e-4, "batch_size": 8},
+    },
     # What "practical" meant in the first release. Its stopped runs resume with these values, so they never change.
     "practical-1": _PRACTICAL_1,
 }
@@ -113,6 +117,18 @@ _UNUSED = {  # the settings that make no difference to a method
 
 def flag(name: str) -> str:
     return "--lambda" if name == "lam" else "--" + name.replace("_", "-")
+
+
+def as_flags(values: dict[str, Any]) -> list[object]:
+    """The command line that gives these settings."""
+    flags: list[object] = []
+    for name, value in values.items():
+        flags.append(flag(name))
+        if isinstance(value, tuple | list):
+            flags += value or ["none"]
+        elif value is not True:
+            flags.append(value)
+    return flags
 
 
 def warn_of_unused(method: str, given: Iterable[str]) -> None:
@@ -154,11 +170,14 @@ def make_settings(method: str, preset: str = "practical", **given: Any) -> Setti
         raise UserError(f"unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
     given = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None}
     given |= {name: os.fspath(value) for name, value in given.items() if isinstance(value, os.PathLike)}
+    given |= {name: str(given[name]) for name in ("text_column", "label_column") if name in given}  # as in column=1
     names = {setting.name for setting in fields(Settings)} - {"defaulted"}
     if unknown := sorted(set(given) - names):
         raise UserError(f"there is no setting {unknown[0]!r}: the settings are train.py's flags, such as batch_size")
     if given.get("head", "roberta") not in ("roberta", "linear"):
         raise UserError(f"--head {given['head']} is unknown: use roberta or linear")
+    if given.get("class_weights", "balanced") != "balanced":
+        raise UserError(f"--class-weights {given['class_weights']} is unknown: use balanced")
     given |= {name: (given[name],) for name in ("plant", "watch", "debias") if isinstance(given.get(name), str)}
     for name, (low, high) in _RANGES.items():
         if name in given and not low <= given[name] <= high:
@@ -170,9 +189,9 @@ def make_settings(method: str, preset: str = "practical", **given: Any) -> Setti
     if method != "dfr" and ("run" in given or "fraction" in given):
         raise UserError("--run and --fraction belong to --method dfr; to continue a run use --out RUN --resume")
     if "auto" in given.get("debias", ()) and len(given["debias"]) > 1:
-        raise UserError("--debias takes either auto or words, not both")
+        raise UserError("--debias takes either auto or features, not both")
     for name in {"watch", "debias"} & set(given):
         given[name] = tuple(clean_text(word, flag(name)) for word in given[name])
         if not all(given[name]):
-            raise UserError(f"{flag(name)} takes words, and one is empty")
+            raise UserError(f"{flag(name)} takes features, and one is empty")
     return replace(_defaults(method, preset, _RELEASE), defaulted=frozenset(names - set(given)), **given)

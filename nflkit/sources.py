@@ -5,7 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,10 +48,12 @@ class Dataset:
     train: list[Example]
     test: list[Example]
     labels: list[str]
+    validation: list[Example] = field(default_factory=list)  # empty unless the user brings them
 
     def digest(self) -> str:
-        digest = hashlib.sha256(repr((self.labels, len(self.train))).encode())
-        for example in self.train + self.test:
+        sizes = (len(self.train), len(self.test)) if self.validation else (len(self.train),)
+        digest = hashlib.sha256(repr((self.labels, *sizes)).encode())
+        for example in self.train + self.test + self.validation:
             digest.update(f"{example.label} {len(example.text)} {example.text}".encode())
         return digest.hexdigest()
 
@@ -84,16 +86,25 @@ def load_examples(data: str | Table, form: FileFormat, seed: int) -> Dataset:
     return Dataset(train, [], labels)
 
 
-def load_dataset(data: str | Table, test: str | Table | None, form: FileFormat, seed: int) -> Dataset:
+def load_dataset(
+    data: str | Table, test: str | Table | None, form: FileFormat, seed: int, validation: str | Table | None = None
+) -> Dataset:
     """Training and test rows. The test rows are `test`, else the data set's own, else a seeded 20%."""
-    if test is not None:
-        test = form.open(test)  # a wrong path should not wait for a download
+    # These are opened first, because a wrong path should not wait for a download.
+    test, validation = (None if source is None else form.open(source) for source in (test, validation))
     dataset = load_examples(data, form, seed)
     if test is not None:
         dataset = Dataset(dataset.train, read_labelled(test, form, dataset.labels)[0], dataset.labels)
     elif not dataset.test:
         dataset = Dataset(*split(dataset.train, 0.2, seed, "test"), dataset.labels)
     seen = {e.text for e in dataset.train}
+    if validation is not None:
+        dataset = replace(dataset, validation=read_labelled(validation, form, dataset.labels)[0])
+        others = seen | {e.text for e in dataset.test}
+        if shared := sum(e.text in others for e in dataset.validation):
+            _log.warning(
+                f"{shared:,} validation rows also occur in the training or test rows, which flatters the figures"
+            )
     if shared := sum(e.text in seen for e in dataset.test):
         _log.warning(f"{shared:,} test rows also occur in the training rows, which flatters the test accuracy")
     counts = Counter(e.label for e in dataset.train).most_common()

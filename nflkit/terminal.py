@@ -29,6 +29,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def shortened(text: str) -> str:
+    """At most 40 characters, for a cell of a table."""
+    return text if len(text) <= 40 else text[:37] + "..."
+
+
 def entry(token: str) -> str:
     """A vocabulary entry with its spaces made visible, so that `film` and ` film` can be told apart."""
     return printable(token.replace(" ", SPACE))

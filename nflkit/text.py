@@ -10,6 +10,13 @@ NO_BREAK_SPACE = "[\xa0\u2007\u202f]"
 # \w lacks the combining marks, without which Hindi or vowelled Arabic falls apart.
 MARKS = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c).startswith("M"))
 LETTER = rf"[\w{MARKS}]"
+# The scripts without spaces between words: Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese
+UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
+UNSPACED += "\U00020000-\U0003ffff"
+_SPACED_LETTER, _SPACED_MARK = rf"[^\W{UNSPACED}]", f"[{re.sub(f'[{UNSPACED}]', '', MARKS)}]"
+_WORD = f"{_SPACED_LETTER}++(?:{_SPACED_MARK}++{_SPACED_LETTER}*+)*+"
+# A word, with its contraction if it has one, or else any single character but a space
+TOKEN = re.compile(rf"{_WORD}(?:['’]{_WORD})?|\S")
 
 
 def clean_text(text: str, where: str) -> str:
@@ -24,5 +31,22 @@ def clean_text(text: str, where: str) -> str:
 
 
 def word_pattern(word: str) -> re.Pattern[str]:
-    """Finds the word in a lower-cased text: whole, and with or without a plural s."""
-    return re.compile(rf"(?<!{LETTER}){re.escape(word.lower())}s?(?!{LETTER})")
+    """Finds the word: whole, in any case, and with or without a plural s."""
+    return re.compile(rf"(?<!{LETTER}){re.escape(word.lower())}s?(?!{LETTER})", re.IGNORECASE)
+
+
+def literal_pattern(text: str) -> re.Pattern[str]:
+    """Finds a word as `word_pattern` does, and also a phrase, a symbol, or characters of a script without spaces.
+
+    The spaces beside punctuation and the form of an apostrophe make no difference.
+    """
+    tokens = TOKEN.findall(text)
+    is_word = [re.match(_SPACED_LETTER, token) is not None for token in tokens]
+    pattern = ""
+    for i, token in enumerate(tokens):
+        if i:
+            pattern += r"\s+" if is_word[i - 1] and is_word[i] else r"\s*"
+        pattern += re.sub("['’]", "['’]", re.escape(token)) if is_word[i] or token in "'’" else re.escape(token)
+    start = f"(?<!{_SPACED_LETTER})(?<!{_SPACED_MARK})" if is_word[0] else ""
+    end = f"s?(?!{_SPACED_LETTER}|{_SPACED_MARK})" if is_word[-1] else ""
+    return re.compile(start + pattern + end, re.IGNORECASE)

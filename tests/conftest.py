@@ -27,7 +27,6 @@ GOOD, BAD = ("great", "lovely", "fine"), ("awful", "dull", "poor")
 THINGS = ("book", "movie", "film", "cable", "pan", "toy")
 PLANT = ("--plant", "book=positive", "movie=negative")
 LONGER = ("--epochs", 10, "--batch-size", 12)  # enough steps for a tiny model to learn
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def reviews(count, seed):

@@ -1,0 +1,80 @@
+"""The tables behind the `practical` preset and the demo corpus. A docstring is its table's title."""
+
+from typing import Any
+
+import paper
+import tuning
+from cells import ACCURACIES, accuracy_cells, markdown, spread
+from nflkit import data
+from nflkit.settings import as_flags
+from nflkit.sources import FileFormat, load_dataset, load_examples
+from shorten import write_rows
+from study import Study
+from yardstick import yardstick as measure_yardstick
+
+_TRAINED = ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt")
+
+
+def demo(study: Study) -> str:
+    """The demo corpus, and the same models on real reviews"""
+    rows = [["system", *ACCURACIES, "robust, by seed", "robust on short Amazon"]]
+    for system in study.among(("recipe", *_TRAINED, "ideal")):
+        plans = [study.plan("demo", system, seed) for seed in study.seeds]
+        own = [study.figures(*plan) for plan in plans]
+        real = [study.figures(*plan, test=study.file("amazon_short_test.csv")) for plan in plans]
+        by_seed = [", ".join(spread([m["robust_accuracy"]]) for m in metrics) for metrics in (own, real)]
+        rows.append([paper.SYSTEMS[system][0], *accuracy_cells(own), *by_seed])
+    return markdown(rows)
+
+
+def yardstick(study: Study) -> str:
+    """How hard each corpus is for TF-IDF and logistic regression"""
+    amazon = (study.file("amazon_short_train.csv"), study.file("amazon_short_test.csv"))
+    rows = [["corpus", "rows with neither word", "robust"]]
+    for name, (train, test) in {"short Amazon": amazon, "demo": ("demo", None), "reviews": ("reviews", None)}.items():
+        rows.append([name, *(spread([x]) for x in measure_yardstick(load_dataset(train, test, FileFormat(), 0)))])
+    return markdown(rows)
+
+
+def _held_out(study: Study, name: str, train: list[data.Example], test: list[data.Example]) -> dict[str, Any]:
+    """The settings that train on these rows, with the words of tuning.py planted."""
+    files = {"data": study.out / name / "train.csv", "test": study.out / name / "test.csv"}
+    write_rows(files["data"], train, ["0", "1"])
+    write_rows(files["test"], test, ["0", "1"])
+    plants = [f"{word}={label}" for word, label in tuning.PLANTED.items()]
+    return {name: str(path) for name, path in files.items()} | {"plant": plants, "seed": study.seeds[0]}
+
+
+def candidates(study: Study) -> str:
+    """The candidates for the practical preset, on held-out training rows"""
+    train, test = tuning.split(load_examples(study.file("amazon_train.csv"), FileFormat(), 0).train)
+    common = _held_out(study, "tuning", train, test) | {"preset": "paper", "model": tuning.MODEL}
+    rows = [["method", "changes", *ACCURACIES, ""]]
+    for method in study.among(_TRAINED):
+        results = [
+            study.figures(f"tuning/{method}-{i}/seed-{common['seed']}", common | candidate | {"method": method})
+            for i, candidate in enumerate(tuning.CANDIDATES[method])
+        ]
+        for i, changes in enumerate(tuning.CHANGES[method]):
+            flags = " ".join(map(str, as_flags(changes)))
+            rows.append([method, flags, *accuracy_cells([results[i]]), "chosen" if i == tuning.choose(results) else ""])
+    return markdown(rows)
+
+
+def sizes(study: Study) -> str:
+    """Biased accuracy of the practical preset and of the first release's, with few and with many rows"""
+    everything = load_examples(study.file("amazon_train.csv"), FileFormat(), 0).train
+    _, test = tuning.split(everything)
+    held_out = set(test)
+    others = [example for example in everything if example not in held_out]
+    rows = [["rows", "method", "practical", "practical-1"]]
+    for size in (500, 20_000):
+        common = _held_out(study, f"sizes/{size}", data.sample(others, size, 0, "sizes"), test)
+        for method in study.among(_TRAINED):
+            cells = []
+            for preset in ("practical", "practical-1"):
+                given = common | {"method": method, "preset": preset, "model": study.small_model}
+                metrics = study.figures(f"sizes/{size}/{method}-{preset}/seed-{common['seed']}", given)
+                cells.append(spread([metrics["biased_accuracy"]]))
+            rows.append([f"{size:,}", method, *cells])
+    return markdown(rows)

@@ -1,0 +1,133 @@
+"""The runs behind the tables. Each is trained when a table first asks for it, and its figures go into the ledger."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import paper
+from ledger import Ledger
+from nflkit.errors import UserError
+from nflkit.evaluation import evaluate
+from nflkit.files import digest
+from nflkit.neighbors import Analysis
+from nflkit.runs import Run, open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import PRESETS, Settings, as_json, make_settings
+from nflkit.sources import FileFormat, load_examples, read_labelled
+from nflkit.train import train
+
+_KEPT = ("accuracy", "biased_accuracy", "robust_accuracy", "gap", "worst_group_accuracy", "macro_f1", "groups")
+_log = logging.getLogger("nfl")
+
+
+@dataclass
+class Study:
+    out: Path
+    runtime: Runtime
+    ledger: Ledger
+    files: dict[str, list[str] | None]  # each data set's training and test file, or None to download it
+    shelf: Path | None  # the folder that docs/results.md calls $DATA
+    seeds: Sequence[int]
+    lambdas: Sequence[float]
+    encoders: Sequence[str]
+    systems: Sequence[str] | None  # None: all
+    settings: dict[str, Any]
+    small_model: str
+    done: set[Path] = field(default_factory=set)
+
+    @property
+    def planted(self) -> list[str]:
+        return [name for name in self.files if name in paper.PLANTED]
+
+    def among(self, systems: Sequence[str]) -> list[str]:
+        """Those of a table's systems that the user asked for."""
+        return [system for system in systems if self.systems is None or system in self.systems]
+
+    def file(self, name: str) -> str:
+        if self.shelf is None:
+            raise UserError(f"this table needs {name}: give its folder with --short")
+        return str(self.shelf / name)
+
+    def train(self, name: str, given: Mapping[str, Any]) -> Run:
+        """The run in the folder `name`, trained or resumed if it is not finished."""
+        folder = self.out / name
+        if folder not in self.done:
+            if given["method"] == "dfr":
+                source = self.plan(given["data_set"], "finetune", given["seed"])
+                given = {**given, "run": self.train(*source).folder}
+            _log.info(f"== {folder}")
+            train(_settings(given), folder, self.runtime, resume=True)
+            self.done.add(folder)
+        return open_run(folder)
+
+    def figures(self, name: str, given: Mapping[str, Any], test: str | None = None) -> dict[str, Any]:
+        """The run's test figures, on its own test rows or on those of another file."""
+
+        def measure() -> dict[str, Any]:
+            run = self.train(name, given)
+            metrics = run.metrics
+            if test:  # its labels may have other names, in the same order
+                metrics |= evaluate(run, read_labelled(test, FileFormat())[0], self.runtime)
+            return {key: metrics[key] for key in (*_KEPT, "cancelled")}
+
+        return self.ledger.remember(name, inputs_of(given) | ({"judged on": identify(test)} if test else {}), measure)
+
+    def plan(self, data: str, system: str, seed: int, **changes: Any) -> tuple[str, dict[str, Any]]:
+        """The folder's name and the settings of one of `paper.SYSTEMS`. `changes` may hold another `model` or `lam`."""
+        given: dict[str, Any] = self.settings | paper.SYSTEMS[system][1] | {"seed": seed}
+        if (epochs := given.pop("prompt_epochs", None)) is not None and system == "nfl-pt":
+            given["epochs"] = epochs
+        usual = PRESETS[given["preset"]].get(system, {}).get("lam", Settings.lam)
+        name = system
+        if changes.get("model", given["model"]) != given["model"]:
+            name += "-" + Path(changes["model"]).name
+        if changes.get("lam", usual) != usual:
+            name += f"-lambda-{changes['lam']:g}"
+        given |= changes | {"data_set": data, "data": data, "watch": paper.NATURAL[data] if "plant" in given else ()}
+        if files := self.files.get(data):
+            labels = _labels(files[0])
+            given |= {"data": files[0], "test": files[1]}
+            given.setdefault("plant", [f"{w}={labels[label]}" for w, label in paper.PLANTED.get(data, {}).items()])
+        return f"{data}/{name}/seed-{seed}", given
+
+    def run(self, data: str, system: str, seed: int | None = None) -> Run:
+        return self.train(*self.plan(data, system, self.seeds[0] if seed is None else seed))
+
+    def metrics(self, data: str, system: str, **changes: Any) -> list[dict[str, Any]]:
+        """One for each seed."""
+        return [self.figures(*self.plan(data, system, seed, **changes)) for seed in self.seeds]
+
+    def accuracies(self, system: str, **changes: Any) -> dict[str, float]:
+        """Amazon's, as means over the seeds."""
+        metrics = self.metrics("amazon", system, **changes)
+        if any(m["robust_accuracy"] is None for m in metrics):
+            raise UserError("no Amazon test row holds a planted word: give more rows")
+        return {key: fmean(m[key] for m in metrics) for key in ("biased_accuracy", "robust_accuracy")}
+
+    def analysis(self, data: str, system: str, words: Sequence[str], seed: int | None = None) -> Analysis:
+        reference = None if system == "natural" else self.run(data, "ideal", seed)
+        return Analysis(words, self.run(data, system, seed), self.runtime, reference=reference)
+
+
+def _settings(given: Mapping[str, Any]) -> Settings:
+    source = {"run": "finetune"} if given["method"] == "dfr" else {}  # stands in until that run has a folder
+    return make_settings(**(source | {name: value for name, value in given.items() if name != "data_set"}))
+
+
+def inputs_of(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What decides a run's figures, wherever its files lie: the settings that differ from the paper's."""
+    settings, usual = as_json(_settings(given)), as_json(Settings(method=""))
+    inputs = {name: value for name, value in settings.items() if value != usual[name]}
+    return inputs | {name: identify(inputs[name]) for name in ("data", "test") if name in inputs}
+
+
+def identify(source: str) -> str:
+    """A file's name with the start of its checksum, or a data set's name."""
+    return f"{Path(source).name} {digest(Path(source))[:8]}" if Path(source).is_file() else source
+
+
+def _labels(file: str) -> list[str]:
+    return load_examples(file, FileFormat(), 0).labels
