@@ -9,11 +9,12 @@ set that it is planted in.
 import math
 import sys
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from nflkit import cli, data, shortcuts, terminal, word_counts
+from nflkit import cli, data, shortcuts, terminal
 from nflkit.embeddings import open_embeddings
 from nflkit.errors import UserError
 from nflkit.settings import DEFAULT_MODEL
@@ -33,16 +34,19 @@ _HELD_OUT = {
 _LEAST_ROWS = 100
 
 
-def _simple_ranks(counts: word_counts.WordCounts, word: str) -> list[int]:
-    """The word's rank by the size of its log-odds, and by a z-test, among the words in at least 5 rows."""
-    p = word_counts.label_shares(counts)[1]
-    figures = {}
-    for other, count in counts.items():
-        a, b = count.get(0, 0), count.get(1, 0)
-        if a + b >= 5:
-            lean = math.log((b + 1) / (a + 1) * (1 - p) / p)
-            figures[other] = abs(lean), abs(b - p * (a + b)) / math.sqrt((a + b) * p * (1 - p))
-    return [1 + sum(f[kind] > figures[word][kind] for f in figures.values()) for kind in (0, 1)]
+def _simple_ranks(suspects: Sequence[shortcuts.Suspect], planted: shortcuts.Suspect) -> list[int]:
+    """The planted word's rank among the words by the size of its log-odds, and by a z-test."""
+    counts = {}  # each word's rows under the labels 0 and 1
+    for suspect in (s for s in suspects if s.kind == "word" or s is planted):
+        favouring = round(suspect.share * len(suspect.rows))
+        b = favouring if suspect.label == 1 else len(suspect.rows) - favouring
+        counts[suspect.word] = len(suspect.rows) - b, b
+    p = sum(b for _, b in counts.values()) / sum(map(sum, counts.values()))
+    figures = {
+        word: (abs(math.log((b + 1) / (a + 1) * (1 - p) / p)), abs(b - p * (a + b)) / math.sqrt((a + b) * p * (1 - p)))
+        for word, (a, b) in counts.items()
+    }
+    return [1 + sum(f[kind] > figures[planted.word][kind] for f in figures.values()) for kind in (0, 1)]
 
 
 def _is_about(suspect: shortcuts.Suspect, word: str) -> bool:
@@ -60,20 +64,20 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise UserError("give --amazon FILE, --jigsaw FILE or both")
         embeddings = open_embeddings(DEFAULT_MODEL)
         ranks: dict[float, list[list[int]]] = {1: [], 0.9: []}
-        print("data\tword\tshare\trows\tscore\taudit\tlog-odds\tz-test")
+        print("data\tword\tshare\trows\tscore\tverdict\taudit\tlog-odds\tz-test")
         for name, words in (_TUNING if args.tuning else _HELD_OUT).items():
             examples = load_examples(source, FileFormat(), 0).train if (source := getattr(args, name)) else []
             for i, word in enumerate(words.split()):
+                holding = sum(data.holds(word, examples))
                 for share in ranks:
                     kept = data.passes_filter(examples, [data.Plant(word, (i + 1) % 2, share)], 0)
-                    planted = [e for e, keep in zip(examples, kept, strict=True) if keep]
-                    counts = word_counts.count_words(planted)
-                    if (rows := sum(counts.get(word, {}).values())) < _LEAST_ROWS:
+                    if (rows := holding - kept.count(False)) < _LEAST_ROWS:
                         continue
-                    suspects = enumerate(shortcuts.audit(planted, ["0", "1"], embeddings).suspects, 1)
-                    rank, found = next((r, s) for r, s in suspects if _is_about(s, word))
-                    ranks[share].append([rank, *_simple_ranks(counts, word)])
-                    print(name, word, share, rows, f"{found.score:.1f}", *ranks[share][-1], sep="\t", flush=True)
+                    suspects = shortcuts.audit(list(compress(examples, kept)), ["0", "1"], embeddings).suspects
+                    rank, found = next((r, s) for r, s in enumerate(suspects, 1) if _is_about(s, word))
+                    ranks[share].append([rank, *_simple_ranks(suspects, found)])
+                    figures = (rows, f"{found.score:.1f}", found.verdict, *ranks[share][-1])
+                    print(name, word, share, *figures, sep="\t", flush=True)
         summary = [(s, len(r), *(sum(x[kind] <= 10 for x in r) for kind in range(3))) for s, r in ranks.items()]
         print("\nin the top 10:\n" + terminal.table([("share", "words", "audit", "log-odds", "z-test"), *summary]))
 

@@ -15,6 +15,7 @@ from nflkit.formats import Lines, Rows, format_suffix
 from nflkit.text import MAX_TEXT
 
 _QUOTED = re.compile(r'"[^"]*(?:"|\Z)')
+_COMMA_IN_PROSE = re.compile(r'[,;](?=[\s”’]|"")|(?<=\d),(?=\d{3}\b)')  # as in "Dear Ann," and 1,200
 _limit_lock = threading.Lock()
 _log = logging.getLogger("nfl")
 
@@ -87,6 +88,7 @@ class _Shape:
         self.endings: set[str] = set()  # of rows, which mostly end in their label
         self.exact_rows = 0  # those with one value for each column, the header included
         self.first_longer_row = 0  # the first with empty values past the last column
+        self.quote_is_reported = False
         escaped = re.escape(delimiter)
         self._space_after = re.compile(rf"{escaped} +[^\s{escaped}]")
 
@@ -111,7 +113,8 @@ class _Shape:
             self.spaced_rows = self.spaced_rows or spaced
         if values[-1].strip() and len(self.endings) < 100:
             self.endings.add(self.delimiter + values[-1].strip())
-        if len(lines) > 1 and self._look_like_rows(lines):
+        if len(lines) > 1 and not self.quote_is_reported and self._look_like_rows(lines):
+            self.quote_is_reported = True
             _log.warning(
                 f"{self.path}, row {number}: a quoted text holds lines that look like rows: is a quote astray?"
             )
@@ -124,8 +127,8 @@ class _Shape:
         if any(line.rstrip().endswith(tuple(self.endings)) for line in lines[:-1]):
             return True
         if not self.spaced_header:
-            lines = [line.replace(self.delimiter + " ", "") for line in lines]
-        return self.width > 1 and all(line.count(self.delimiter) >= self.width - 1 for line in lines if line.strip())
+            lines = [_COMMA_IN_PROSE.sub("", line) for line in lines]
+        return self.width > 1 and all(line.count(self.delimiter) >= self.width - 1 for line in lines)
 
     def _with_leading_spaces(self, values: list[str], lines: list[str]) -> list[str]:
         """The values as typed. A space before an opening quote is no part of one."""

@@ -53,12 +53,13 @@ class MeaningModel:
 
     def kernel(self, vectors: Tensor) -> Tensor:
         cosines = self.unit(vectors) @ self.anchors.T
-        return (cosines + cosines.relu().square()) / 2
+        return cosines.relu().square_().add_(cosines).div_(2)
 
     def of_words(self, vectors: Tensor, anchor: Tensor) -> Tensor:
         """[words, C]: their expected leans. `anchor` has each word's place among the anchors, or -1 if it has none."""
-        predicted = torch.cat([self.kernel(some) @ self.weights for some in vectors.split(2048)])
-        return torch.where(anchor[:, None] >= 0, self.left_out[anchor], predicted)
+        expected, is_new = self.left_out[anchor], anchor < 0
+        expected[is_new] = torch.cat([self.kernel(some) @ self.weights for some in vectors[is_new].split(1024)])
+        return expected
 
     def of_family(self, kernel: Tensor, rows: Tensor, anchor: Tensor) -> Tensor:
         """[C]: the mean expected lean of the words with this kernel, by their rows. None vouches for another."""

@@ -48,5 +48,5 @@ def literal_pattern(text: str) -> re.Pattern[str]:
             pattern += r"\s+" if is_word[i - 1] and is_word[i] else r"\s*"
         pattern += re.sub("['’]", "['’]", re.escape(token)) if is_word[i] or token in "'’" else re.escape(token)
     start = f"(?<!{_SPACED_LETTER})(?<!{_SPACED_MARK})" if is_word[0] else ""
-    end = f"s?(?!{_SPACED_LETTER}|{_SPACED_MARK})" if is_word[-1] else ""
-    return re.compile(start + pattern + end, re.IGNORECASE)
+    plural, end = ("s?", f"(?!{_SPACED_LETTER}|{_SPACED_MARK})") if is_word[-1] else ("", "")
+    return re.compile(f"{start}(?i:{pattern}{plural}){end}")  # ignoring case in the long ranges too would be slow

@@ -179,6 +179,12 @@ def test_a_stray_quote_is_reported_wherever_the_text_is(content, caplog):
     assert "row 2: a quoted text holds lines that look like rows" in caplog.text
 
 
+@pytest.mark.parametrize("text", ["Richard,\nthanks", "864,000 jobs\nare many", "“No,” he said\nagain", "a,b\n\nc"])
+def test_a_comment_of_several_lines_is_no_stray_quote(text, caplog):
+    assert [values for _, values in Table(write_csv("a.csv", [("fine", "1"), (text, "0")]))][1] == [text, "0"]
+    assert not caplog.text
+
+
 def test_a_text_that_may_be_cut_at_a_comma_is_reported(caplog):
     Path("a.csv").write_text("text,note\nfine,\nit costs 1,200,\n")
     list(Table("a.csv"))
