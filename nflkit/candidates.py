@@ -35,7 +35,7 @@ def single_tokens(index: TokenIndex) -> dict[int, Candidate]:
     holders: dict[int, list[Indices]] = defaultdict(list)
     for token, rows in written.items():
         text = index.tokens[token]
-        forms = {text, *text.split("'")} if len(text) > 1 else {text}
+        forms = {text, *text.partition("'")} - {""}
         for form in forms | {form.removesuffix("s") for form in forms}:
             if index.id_of.get(form) in written:
                 holders[index.id_of[form]].append(rows)

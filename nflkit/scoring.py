@@ -151,6 +151,9 @@ class Scorer:
 
     def _grown(self, feature: Candidate) -> Candidate | None:
         tokens = self.index.with_usual_context(feature.tokens)
+        for edge in (0, -1):  # the punctuation of the sentence around a feature is no part of it
+            if tokens[edge] != feature.tokens[edge] and self.index.tokens[tokens[edge]] in ".,!?。，":
+                del tokens[edge]
         words = sum(candidates.is_word(self.index.tokens[token]) for token in tokens)
         # One comma after a word does not make a phrase.
         if feature.kind != "phrase" and (len(tokens) == 1 or (feature.kind, words, len(tokens)) == ("word", 1, 2)):

@@ -1,11 +1,17 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
 
+import cells
 import reproduce
+import tuning
 from conftest import metrics_of, reviews, write_csv
+from nflkit.settings import make_settings
+from nflkit.sources import FileFormat, load_dataset
+from yardstick import yardstick
 
 
 @pytest.fixture
@@ -48,4 +54,25 @@ def test_mistakes_are_refused_before_any_training(scale, refusal):
 
 
 def test_a_word_cannot_break_a_markdown_table():
-    assert reproduce._markdown([["a"], ["$|<b>\n"]]).splitlines()[-1] == r"| \$\|\<b\>\\n |"
+    assert cells.markdown([["a"], ["$|<b>\n"]]).splitlines()[-1] == r"| \$\|\<b\>\\n |"
+
+
+def test_the_ledger_outlives_the_run_folders_but_not_a_change_of_settings(scale, output):
+    argv = ("table5", *scale, "--data", "jigsaw", "--systems", "nfl-f", "--ledger", "kept.jsonl")
+    table = output(reproduce, *argv)
+    assert output(reproduce, *argv, "--out", "elsewhere") == table
+    assert not list(Path("elsewhere").rglob("run.json"))
+    output(reproduce, *argv, "--out", "elsewhere", "--epochs", 2)
+    assert len(Path("kept.jsonl").read_text().splitlines()) == 2
+
+
+def test_the_practical_preset_is_among_the_candidates():
+    for method, candidates in tuning.CANDIDATES.items():
+        practical = make_settings(method)
+        assert any(replace(make_settings(method, "paper", **c), preset="practical") == practical for c in candidates)
+
+
+def test_the_demo_corpus_has_its_stated_size_and_hardness():
+    dataset = load_dataset("demo", None, FileFormat(), 0)
+    assert (len(dataset.train), len(dataset.test)) == (2270, 700)
+    assert yardstick(dataset) == pytest.approx((0.835, 0.673), abs=0.005)

@@ -1,0 +1,90 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nflkit import UserError, candidates, editing
+from nflkit.data import Example, holds
+from nflkit.features import parse_feature, spell_literal
+from nflkit.sources import Row
+from nflkit.token_index import TokenIndex
+
+PIECES = ["a", "as", "book", "Books", "don't", "don’t", " ", " ", ".", "(", "-", "8/10", "🙂", "周", "二", "किताब"]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "holding", "lacking"),
+    [
+        ("monday", "On Mondays.", "mondayish"),
+        ("don't", "I DON’T know", "don"),
+        ("(Reuters) -", "ROME ( reuters )- a", "Reuters -"),
+        ("周二", "我周二买的", "周三"),
+        ("book", "这本book很好", "notebook"),
+        ("🙂", "fine🙂", "fine"),
+        (r"re:\d+/10", "I give it 8/10", "8 of 10"),
+        ("re:x*", "a box", "nothing"),  # an empty match is no match
+        ("length:>2", "one two three", "one two"),
+        ("length:>2", "周二买", "周二"),
+    ],
+)
+def test_each_spelling_matches_what_it_says(spelling, holding, lacking):
+    assert parse_feature(spelling).holds([Example(holding, 0), Example(lacking, 0)]) == [True, False]
+
+
+def test_a_column_matches_in_any_case():
+    rows = [Row.of("a", 0, 2, {"Source": "Web"}), Row.of("a", 0, 3, {"Source": "mail"}), Example("a", 0)]
+    assert parse_feature("column:source=web").holds(rows) == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "cause"),
+    [("re:(", "not a regular"), ("re:", "needs a regular"), ("column:a", "NAME=VALUE"), ("length:40", "length:>40")],
+)
+def test_a_wrong_spelling_is_explained(spelling, cause):
+    with pytest.raises(UserError, match=cause):
+        parse_feature(spelling)
+
+
+@given(st.lists(st.text("abs S.-", max_size=12), max_size=8), st.text("abs", min_size=1, max_size=3))
+def test_a_word_matches_as_a_planted_word_does(texts, word):
+    examples = [Example(text, 0) for text in texts]
+    assert parse_feature(word).holds(examples) == holds(word, examples)
+
+
+@given(st.lists(TEXTS, min_size=1, max_size=8))
+def test_the_audit_counts_the_rows_that_watch_would_find(texts):
+    examples = [Example(text, 0) for text in texts]
+    for candidate in [*candidates.single_tokens(TokenIndex(texts)).values(), *candidates.number_shapes(examples)]:
+        found = [row for row, held in enumerate(parse_feature(candidate.spelling).holds(examples)) if held]
+        assert candidate.rows.tolist() == found, candidate.spelling
+
+
+@pytest.mark.parametrize("text", ["--", "- sent", "auto", "re: order", "length: 4", "a\u200bb"])
+def test_text_that_a_command_line_would_misread_is_spelt_as_a_pattern(text):
+    assert spell_literal(text).startswith("re:(?i)")
+    assert parse_feature(spell_literal(text)).holds([Example(f"x {text} y", 0), Example("x y", 0)]) == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "text", "rest"),
+    [
+        ("honestly", "Fine. honestly, I liked it", "Fine. I liked it"),
+        ("reuters", "ROME (Reuters) - Italy won", "ROME Italy won"),
+        ("周二", "我周二买的", "我买的"),
+        ("book", "no such word", "no such word"),
+    ],
+)
+def test_a_feature_is_taken_out_with_its_punctuation_and_fits_back(spelling, text, rest):
+    taken, pieces = editing.take_out(parse_feature(spelling), text)
+    assert (taken, editing.put_in(taken, pieces)) == (rest, text)
+
+
+def test_dealing_anew_keeps_a_features_frequency_and_cuts_its_tie():
+    examples = [Example(f"{'(AP) - ' if i % 2 else ''}story {i}", i % 2) for i in range(400)]
+    texts = editing.deal_anew(parse_feature("(AP) -"), examples, seed=0)
+    assert [re.sub(r"^\(AP\) - ", "", text) for text in texts] == [f"story {i}" for i in range(400)]
+    by_label = [sum("AP" in text for text in texts[label::2]) for label in (0, 1)]
+    assert sum(by_label) == 200
+    assert min(by_label) > 80
