@@ -61,7 +61,7 @@ def audits(study: Study) -> str:
     """What the data audit finds, told nothing"""
     rows = [["training file", "first three", "judged shortcuts"]]
     for name in (*(f"artefacts/{name}" for name in _NAMED), *_UNPLANTED):
-        found = find_shortcuts(study.file(f"{name}_train.csv"), model=study.small_model)
+        found = find_shortcuts(study.file(f"{name}_train.csv"), model=study.settings["model"])
         first = "; ".join(f"{shortened(f['word'])} ({f['score']:.1f})" for f in found[:3])
         judged = "; ".join(shortened(f["word"]) for f in found if f["verdict"] == "shortcut")
         rows.append([name.removeprefix("artefacts/"), first, judged or "none"])

@@ -55,12 +55,15 @@ class Judge:
         for word in (self.scorer.single.get(token) for token in set(feature.tokens)):
             if word is not None and word.kind == "word" and len(word.rows) > 1:
                 evidence[word.rows] -= self._evidence_of(word)
-        kept = usual = 0.0
+        kept = usual = variance = 0.0
         for label in np.flatnonzero(meaning.z_scores(scored.counts[None], scored.prior)[0].numpy() > 2):
             with_it, without_it = evidence[holds & (labels == label)], evidence[~holds & (labels == label)]
             if len(without_it) >= 20:
                 kept, usual = kept + with_it.sum(), usual + len(with_it) * without_it.mean()
-        return max(0.0, kept / usual) if usual > 0 else None
+                variance += len(with_it) * with_it.var() + len(with_it) ** 2 * without_it.var() / len(without_it)
+        if usual <= 0:
+            return None
+        return max(0.0, kept / usual) if usual - kept > 2 * variance**0.5 else 1.0  # a smaller loss may be chance
 
     def _is_near_name(self, feature: Candidate, label: int) -> bool:
         name = re.findall(r"[^\W\d_]{3,}", self.label_names[label].lower())

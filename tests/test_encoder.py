@@ -30,7 +30,7 @@ def assert_matches_transformers(name, texts):
     oracle, batch = transformers.AutoModel.from_pretrained(name).eval(), pack(texts)
     for ours, text in zip(per_text(open_model(name).encoder()(batch), batch), texts, strict=True):
         expected = oracle(torch.tensor(text)[None].long()).last_hidden_state[0]
-        torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)

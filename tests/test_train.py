@@ -45,7 +45,9 @@ def test_the_report_explains_its_figures_and_marks_the_groups_that_break_the_sho
     breaking = [line.split()[:2] for line in text.splitlines() if "breaks the shortcut" in line]
     assert breaking == [["book", "negative"], ["movie", "positive"]]
     assert text.count("worst group") == 1
-    assert output(train, *flags("nfl-f")).count("%") == 1  # with nothing planted, there is one figure
+    unplanted = output(train, *flags("nfl-f"))
+    assert "biased" not in unplanted  # it would repeat the accuracy
+    assert all(part in unplanted for part in ("macro F1", "recall", "true \\ predicted"))
 
 
 def test_the_report_ends_with_the_baseline_on_the_same_rows(flags, output, tiny):
