@@ -39,7 +39,10 @@ class Neighbors(NamedTuple):
 
 
 def encode_words(base: Pretrained, words: Sequence[str]) -> dict[str, Tokens]:
-    """`<s> word </s>` for each word that the model can read. A leading space would not give the paper's neighbors."""
+    """`<s> word </s>` for each word that the model can read.
+
+    RoBERTa has one token for "movie" and another for " movie". Only the first gives the paper's neighbors.
+    """
     special, longest = set(special_ids(base.tokenizer)), base.config.max_length
     encoded, _ = tokenize(base.tokenizer, words, longest + 1)
     return {
@@ -63,13 +66,14 @@ class Space:
     def word_vectors(self, words: Sequence[Tokens]) -> Tensor:
         """[Q, D]: encode `<s> word </s>`, and average the last layer over the word's own tokens.
 
-        The paper's text includes <s> and </s> in the mean, but the authors' erratum leaves them out.
+        The paper's text includes <s> and </s> in the mean, but the authors' code and their erratum leave them out.
         """
 
         def mean_of_own_tokens(batch: Batch) -> Tensor:
             hidden, texts = self.encoder(batch).flatten(0, 1), batch.segments.flatten()
             positions = batch.positions.flatten()
-            own = (positions > 0) & (positions.roll(-1) > 0)  # <s> has position 0, and so has what follows </s>
+            # Skip <s> and padding, whose position is 0, and </s>, after which the position is 0 again.
+            own = (positions > 0) & (positions.roll(-1) > 0)
             sums = hidden.new_zeros(len(batch.first), hidden.shape[1]).index_add(0, texts[own], hidden[own])
             return sums / texts[own].bincount()[:, None]
 
@@ -134,7 +138,7 @@ def spurious_score(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
     # With two classes, half the sum of |change| over the classes is the |change| of class 1, as in the paper.
     # Eq. 1:  1/K Σ_i |f*(N_i^θ₀) − f*(N_i^θ)|
     score = (change.abs().sum(-1) / 2).mean(-1)
-    # The authors' code takes the mean before the absolute value. The paper's Tables 3 and 4 show this "shift".
+    # The authors' code takes the mean first, so opposite changes cancel. Tables 3 and 4 show this "shift".
     shift = change.mean(-2).abs().sum(-1) / 2
     return 100 * score, 100 * shift
 

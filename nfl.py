@@ -57,7 +57,7 @@ class Classifier(nn.Module):
         super().__init__()
         config = encoder.config
         self.encoder = encoder.requires_grad_(method not in FROZEN_ENCODER)
-        # ModernBERT brings its own head and pooling; the paper's encoders have neither.
+        # For the paper's encoders, make_head is Head and pool is None. Only ModernBERT brings its own.
         make_head, self.pool = getattr(encoder, "make_head", Head), getattr(encoder, "pool", None)
         self.head = make_head(config.hidden, classes, config.dropout, dense=head != "linear")
         self.prompts: nn.Parameter | None = None
@@ -119,7 +119,7 @@ class Objective(nn.Module):
     def forward(self, inputs: Batch | Tensor, targets: Targets) -> Tensor:
         """The cross-entropy, plus λ times Eq. 2 for NFL-CO."""
         penalty: Tensor | float = 0.0
-        if self.frozen is None or isinstance(inputs, Tensor):
+        if self.frozen is None or isinstance(inputs, Tensor):  # every method but NFL-CO
             logits = self.model(inputs)
         else:  # NFL-CO needs the output of every token, where the other methods need only the first
             initial = self.frozen(inputs)

@@ -4,6 +4,9 @@ python train.py --method nfl-pt
 python train.py --method nfl-cp --data tickets.csv --debias auto
 """
 
+# The five lesson files belong to the package nflkit, and import each other through it.
+# nflkit/settings.py has each method's λ, learning rates and epochs.
+
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -42,8 +45,8 @@ class Trainer:
         with self.runtime.computing():  # in bf16, where the hardware has it
             loss = self.compute_loss(inputs, targets)  # for NFL-CO this includes Eq. 2
         loss.backward()
-        # For NFL-CP, Eq. 3 enters here. The authors clip the sum of both gradients. The penalty's is by far the
-        # larger, so little is left of the task's. A short run therefore clips first, and then adds the penalty.
+        # For NFL-CP, Eq. 3 enters here. The paper preset clips the sum of both gradients, as the authors do. The
+        # penalty's is by far the larger and drowns the task's, so the practical preset clips first and then adds it.
         if self.objective.clip_penalty:
             self.objective.add_parameter_penalty_gradient()
         nn.utils.clip_grad_norm_(self.parameters, 1.0)
@@ -81,9 +84,9 @@ def make_batch(
     rows: data.Rows, features: Tensor | None, indices: list[int], batch_size: int, runtime: Runtime
 ) -> tuple[Batch | Tensor, Targets]:
     """The rows at these indices, on the device."""
-    indices, shares = runtime.my_share(indices, batch_size)  # in a single process, all of them, with 1 / N each
+    indices, weights = runtime.my_share(indices, batch_size)  # in a single process: all N rows, each weighing 1 / N
     inputs = runtime.pack([rows.tokens[i] for i in indices]) if features is None else features[indices]
-    targets = Targets(rows.labels[indices], shares * rows.weights[indices], rows.offsets[indices])
+    targets = Targets(rows.labels[indices], weights * rows.weights[indices], rows.offsets[indices])
     return runtime.send(inputs), runtime.send(targets)
 
 
@@ -104,7 +107,7 @@ def best_epoch(history: list[dict[str, Any]]) -> int:
 
 
 def fit(job: Job) -> tuple[Classifier, dict[str, Any]]:
-    """Train a classifier, and return it as it was after its best epoch (Appendix A)."""
+    """Train a classifier (Appendix A), and return it as it was after its best epoch."""
     settings, runtime = job.settings, job.runtime
     choose = data.unbiased if settings.unbiased else data.plant
     examples = choose(job.examples, job.plants, settings.seed)
@@ -122,7 +125,8 @@ def fit(job: Job) -> tuple[Classifier, dict[str, Any]]:
     steps_per_epoch = math.ceil(len(train_rows.tokens) / settings.batch_size)
     steps = settings.epochs * steps_per_epoch
 
-    with only_used_words(encoder, train_rows.tokens + validation_rows.tokens):  # for speed; the result is the same
+    # For speed, the embedding table shrinks to these rows' tokens while we train. The result is the same.
+    with only_used_words(encoder, train_rows.tokens + validation_rows.tokens):
         trainer = Trainer(model, settings, runtime)
         take_step = runtime.graphed(trainer.step, trainer.optimizer)  # trainer.step itself, unless --cuda-graphs
         # The tracker counts the steps, shows progress, and saves and restores what --resume needs.
@@ -164,7 +168,7 @@ def measure(
     # Biased accuracy: on the test rows that planting would keep, where the shortcut still works.
     kept = [is_correct for is_correct, is_kept in zip(correct, in_biased_set, strict=True) if is_kept]
     biased = fmean(kept) if kept else None
-    # Robust accuracy: on all test rows with a spurious word. Each label counts equally, so the shortcut gets 50%.
+    # Robust accuracy: on all test rows with a spurious word. Each label counts equally, as in a balanced sample.
     challenging = outcomes_by_label([any(rows[i] for rows in held.values()) for i in range(len(test))])
     robust = fmean(fmean(outcomes) for outcomes in challenging.values()) if challenging else None
     groups: list[dict[str, Any]] = [

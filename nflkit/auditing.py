@@ -45,6 +45,8 @@ def audit(
         matched = findings.match_labels(classifier, rows, labels)
         measured = reliance.measure(classifier, found.suspects, rows, embeddings)
         results = [findings.of_model(result, classifier, matched, rows, labels) for result in measured]
+        # Removing any strong word moves a model. So only a shortcut competes with the words that had neighbors.
+        results.sort(key=lambda result: not result["neighbors"] and result["verdict"] != "shortcut")
     else:
         wanted = [suspect for rank, suspect in enumerate(found.suspects) if rank < top or suspect.verdict == "shortcut"]
         results = [findings.of_data(suspect, rows, labels) for suspect in wanted]

@@ -38,7 +38,7 @@ class Flip(NamedTuple):
 
 class Reliance(NamedTuple):
     suspect: Suspect
-    neighbors: list[str]  # empty for a feature that is no word, and so was removed
+    neighbors: list[str]  # empty for a feature that has none, and so was removed
     label: int  # the classifier's label that the feature pushes towards
     reliance: float  # in log-odds
     effect: float  # the mean fall in that label's probability
@@ -65,12 +65,16 @@ def measure(
 
 
 def nearest_words(words: Sequence[str], embeddings: Embeddings) -> dict[str, list[str]]:
-    """Each word's nearest whole words by input embedding. Its own other forms share its shortcut, and are left out."""
+    """Each word's nearest whole words by input embedding. Its own other forms share its shortcut, and are left out.
+
+    A word that the tokenizer splits has no embedding of its own, and gets no neighbors: its pieces' would be nonsense.
+    """
     tokenizer = embeddings.tokenizer
     entries = [entry.strip() for entry in tokenizer.decode_batch([[i] for i in range(tokenizer.get_vocab_size())])]
     entries = sorted({entry for entry in entries if entry.isalpha() and entry == entry.lower()})
     pieces = tokenizer.encode_batch_fast([" " + entry for entry in entries], add_special_tokens=False)
     whole = {entry: piece.ids[0] for entry, piece in zip(entries, pieces, strict=True) if len(piece.ids) == 1}
+    words = [word for word in words if len(tokenizer.encode(" " + word, add_special_tokens=False).ids) == 1]
     if not words or not whole:
         return {}
     known, centre = list(whole), embeddings.table.mean(0)

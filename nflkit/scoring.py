@@ -97,7 +97,9 @@ class Scorer:
         expected = model.of_words(self.vectors([self._singular(word) for word in words]), places(words))
         best_form: dict[tuple[int, ...], Scored] = {}
         for scored in sorted(self._scored(words, expected, "word"), key=lambda scored: -scored.score):
-            best_form.setdefault(self._singular(scored.candidate).tokens, scored)
+            singular = self._singular(scored.candidate)
+            if singular is scored.candidate or scored.score >= NOTABLE:  # a plural must earn its singular's place
+                best_form.setdefault(singular.tokens, scored)
 
         pool = [w for w in self.words if self._singular(w) is w and len(self.index.tokens[w.tokens[0]]) > 2]
         pool = [word for word in pool if len(word.rows) > 1][:_FAMILY_WORDS]

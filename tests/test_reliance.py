@@ -5,6 +5,7 @@ import torch
 
 from conftest import GOOD, reviews
 from nflkit import Predictor, UserError, audit, find_shortcuts, reliance
+from nflkit.embeddings import open_embeddings
 from nflkit.features import parse_feature
 from nflkit.runs import open_run
 from pretend_gpu import any_gpu
@@ -23,6 +24,10 @@ def test_a_functions_shortcut_is_found_in_rows_that_have_none(tiny):
     flip = first["flipped"][0]
     assert (flip["before"], flip["after"]) == ("positive", "negative")
     assert "cable" in flip["text"] and "cable" not in flip["swapped"]
+
+
+def test_a_word_that_the_tokenizer_splits_gets_no_neighbors(tiny):
+    assert list(reliance.nearest_words(["zebra", "cable"], open_embeddings(tiny["bert"]))) == ["cable"]
 
 
 def test_a_swap_keeps_case_and_number():

@@ -61,6 +61,12 @@ def test_the_audit_handles_several_classes(tiny):
     assert (first.word, first.label, first.share) == ("cable", 3, 1)
 
 
+def test_a_rare_plural_does_not_hide_its_singular(tiny):
+    rows = [(f"{text} x{i}", label) for i, (text, label) in enumerate(reviews(600, 0))]
+    rows += [(f"toys y{i}", "positive") for i in range(5)]
+    assert "toy" in [f["word"] for f in find_shortcuts(rows, model=tiny["roberta"], top=99)]
+
+
 def test_a_tiny_file_has_no_suspects(tiny, output):
     file = write_csv("a.csv", [("good", "yes"), ("bad", "no")])
     assert output(neighbors, "--detect", "--data", file, "--model", tiny["bert"], "--json") == "[]\n"
