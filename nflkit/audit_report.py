@@ -11,6 +11,7 @@ _EXPLAINED = 3  # features whose reasons and rows the terminal shows
 class Report(NamedTuple):
     findings: list[dict[str, Any]]  # most suspect first
     shortcuts: list[str]  # all of them, however few findings were asked for
+    curable: list[str]  # those of them that --debias can cancel
     rows: int
     score_fits: bool
     notes: list[str]
@@ -32,8 +33,7 @@ def headline(report: Report) -> str:
 
 def next_step(report: Report) -> tuple[str, list[str]]:
     """A sentence of advice, and train.py's flags for it."""
-    if report.shortcuts:
-        features = report.shortcuts
+    if features := report.curable:
         return "To train without them, and to test that it worked:", ["--debias", *features, "--watch", *features]
     unsure = [finding["word"] for finding in report.findings if finding["verdict"] == "unsure"]
     if unsure and report.score_fits:
@@ -73,13 +73,13 @@ def _table(report: Report) -> str:
             rank,
             shortened(f["word"]),
             f["verdict"],
-            f"{f['score']:.1f}",
+            f"{f['score']:z.1f}",
             f["count"],
             f["label"],
             f"{f['share']:.0%}",
         ]
         rows.append(
-            row + ([f"{f['reliance']:.2f}", f"{f['effect']:+.0%}", f"{f['flips']:.0%}"] if "flips" in f else [])
+            row + ([f"{f['reliance']:z.2f}", f"{f['effect']:+z.0%}", f"{f['flips']:.0%}"] if "flips" in f else [])
         )
     notes = ["The score says how far a feature leans to its label beyond what its meaning explains."]
     if report.classifier:

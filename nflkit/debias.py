@@ -49,7 +49,7 @@ def make_plan(settings: Settings, examples: Sequence[Example], labels: Sequence[
     if _covers_a_label([held[spelling] for spelling in in_text if plan[spelling] == "expert"], examples):
         plan |= dict.fromkeys(in_text, "edit")
     outside = [feature for feature in features if not feature.pattern]
-    if outside and _gives_every_label_away(outside, examples, len(labels)):
+    if outside and gives_every_label_away(outside, examples, len(labels)):
         problem = (
             f"{' with '.join(f.spelling for f in outside)} gives nearly every label away, and cannot be edited out"
         )
@@ -73,7 +73,7 @@ def _covers_a_label(held: Sequence[Sequence[bool]], examples: Sequence[Example])
     return any(rows >= _COVERS * total[label] for label, rows in covered.items())
 
 
-def _gives_every_label_away(features: Sequence[Feature], examples: Sequence[Example], classes: int) -> bool:
+def gives_every_label_away(features: Sequence[Feature], examples: Sequence[Example], classes: int) -> bool:
     offsets, bias = _expert(features, examples, len(examples), classes)
     labels = torch.tensor([example.label for example in examples])
     correct = (offsets + bias).argmax(1) == labels

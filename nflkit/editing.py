@@ -8,9 +8,9 @@ from nflkit.data import Example, shuffled
 from nflkit.features import Feature
 from nflkit.text import UNSPACED
 
-# Brackets, a comma or a dash go with the feature. Left behind, they would mark its place.
+# Brackets, a comma, a dash or the rest of a contraction go with the feature. Left behind, they would mark its place.
 _OPENING = '([{<"“'
-_CLOSING = re.compile(r'[)\]}>"”,:;，：]*\s*(?:[-–—]\s+)?')
+_CLOSING = re.compile(r'(?:[\'’][a-z]+)?[)\]}>"”,:;，：]*\s*(?:[-–—]\s+)?')
 _SENTENCE_START = re.compile(r"^|(?<=[.!?]\s)|(?<=[。！？\n])")
 _WORD_START = re.compile(rf"^|(?<=[\s{UNSPACED}])|\Z")
 
@@ -28,7 +28,10 @@ def take_out(feature: Feature, text: str) -> tuple[str, list[Piece]]:
         before = text[done:start].rstrip(_OPENING)
         closing = _CLOSING.match(text, max(end, done))
         assert closing is not None  # it also matches nothing
-        rest += before
+        if text.startswith((".", "!", "?"), closing.end()):  # nor may a space be left before the sentence's end
+            rest = (rest + before).rstrip()
+        else:
+            rest += before
         taken.append((text[done + len(before) : closing.end()].strip(), len(rest)))
         done = closing.end()
     if not taken:

@@ -1,6 +1,5 @@
 """The audit's results as `audit.py --json` has them. The terminal's table and the HTML page are made from these."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,10 +34,10 @@ def of_data(suspect: Suspect, examples: Sequence[Example], labels: Sequence[str]
     }
 
 
-def match_labels(classifier: Audited, examples: Sequence[Example], labels: Sequence[str]) -> list[int]:
-    """For each of the classifier's labels, the data's: that of the same name, or else the one that it is most for."""
-    named = [number for name in classifier.labels if (number := find_label(name, labels)) is not None]
-    if len(named) == len(classifier.labels):
+def match_labels(classifier: Audited, examples: Sequence[Example], labels: Sequence[str]) -> list[int | None]:
+    """For each of the classifier's labels, the data's of that name, if any. If no name fits, the one it is most for."""
+    named = [find_label(name, labels) for name in classifier.labels]
+    if any(number is not None for number in named):
         return named
     some = examples[:: max(1, len(examples) // 200)]
     probabilities = classifier.probabilities([example.text[:300] for example in some])
@@ -48,27 +47,32 @@ def match_labels(classifier: Audited, examples: Sequence[Example], labels: Seque
 
 
 def of_model(
-    found: Reliance, classifier: Audited, matched: Sequence[int], examples: Sequence[Example], labels: Sequence[str]
+    found: Reliance, classifier: Audited, label: int | None, examples: Sequence[Example], labels: Sequence[str]
 ) -> dict[str, Any]:
-    """Here `label` is the one that the feature pushes the classifier towards."""
-    suspect, label = found.suspect, matched[found.label]
-    share = Counter(examples[row].label for row in suspect.rows.tolist())[label] / len(suspect.rows)
+    """`label` is the data's for the label that the feature pushes the classifier towards, if the data have one."""
+    suspect = found.suspect
+    share = sum(examples[row].label == label for row in suspect.rows.tolist()) / len(suspect.rows)
     overall = sum(example.label == label for example in examples) / len(examples)
     change = f"swapping it for {', '.join(found.neighbors)}" if found.neighbors else "removing it"
-    verdict, reasons = suspect.verdict, suspect.reasons
+    verdict, reasons = suspect.verdict, [f"The model relies on it: {change} moves it."]
     if found.reliance < _RELIES:
-        reasons = [f"The model hardly relies on it: {change} can leave it unmoved.", *reasons]
-    elif share < overall + _LEANS:
+        reasons = [f"The model hardly relies on it: {change} can leave it unmoved.", *suspect.reasons]
+    elif label is None:
+        verdict, reasons = "unsure", [*reasons, "No row here has that label, so these rows cannot judge it."]
+    elif share < overall + min(_LEANS, 2 * _LEANS * (1 - overall)):  # a label of 95% cannot gain 10 points
         verdict = "shortcut" if len(suspect.rows) >= 30 else "unsure"
-        reasons = [f"The model relies on it: {change} moves it.", "Yet these rows do not tie it to that label."]
+        reasons += ["Yet these rows do not tie it to that label."]
     else:
-        reasons = [f"The model relies on it: {change} moves it.", *reasons]
+        reasons += suspect.reasons
     flipped = [
         {"row": row_number(examples, flip.row), "text": flip.text, "swapped": flip.swapped}
         | {"before": classifier.labels[flip.before], "after": classifier.labels[flip.after]}
         for flip in found.flipped[:_EXAMPLES]
     ]
-    return of_data(suspect._replace(label=label, share=share, verdict=verdict, reasons=reasons), examples, labels) | {
+    judged = suspect._replace(label=suspect.label if label is None else label, verdict=verdict, reasons=reasons)
+    return of_data(judged, examples, labels) | {
+        "label": classifier.labels[found.label] if label is None else labels[label],
+        "share": share,
         "reliance": found.reliance,
         "effect": found.effect,
         "flips": found.flips,

@@ -46,6 +46,7 @@ def _figures(metrics: dict[str, Any], planted: dict[str, str], by_class: bool) -
         meanings["macro_f1"] = "the mean F1 of the classes, so a rare class counts as much as a common one"
     if metrics.get("missing_groups"):
         meanings["robust_accuracy"] += "; but see below: groups are missing"
+        meanings["gap"] = ""  # it would only mislead
     shown = [(key, meaning) for key, meaning in meanings.items() if meaning and metrics[key] is not None]
     return table([(_name(key), _percent(metrics[key]), meaning) for key, meaning in shown])
 
@@ -60,7 +61,7 @@ def _missing(metrics: dict[str, Any]) -> str:
         labels.setdefault(group["word"], []).append(group["label"])
     lines = [
         f"No test row has {shortened(word)} with the label {' or '.join(names[:5])}{' or others' if names[5:] else ''},"
-        " so robust accuracy cannot show a failure there."
+        " so a failure there would not show."
         for word, names in labels.items()
     ]
     return "\n".join(map(printable, lines))

@@ -51,6 +51,7 @@ def measure(
 ) -> list[Reliance]:
     """The features that the classifier relies on most, first. A quick first round picks those for a full trial."""
     in_text = [suspect for suspect in suspects if suspect.kind not in ("column", "length")]
+    in_text = [s for s in in_text if not re.fullmatch("[a-z]{1,2}", s.word)]  # `i` also matches `is`, as its plural
     words = sorted((s for s in in_text if s.kind == "word" and len(s.word) > 2), key=lambda s: -len(s.rows))
     tried = list({suspect.word: suspect for suspect in in_text[:_SUSPECTS] + words[:_FREQUENT]}.values())
     if not tried:
@@ -95,6 +96,8 @@ def swap(feature: Feature, text: str, neighbor: str) -> str:
     assert feature.pattern is not None
 
     def like(match: re.Match[str]) -> str:
+        if text.startswith(("'t", "’t"), match.end()):  # `can't` is another word than `can`
+            return match[0]
         word = neighbor + ("s" if len(match[0]) > len(feature.spelling) and not neighbor.endswith("s") else "")
         return word.upper() if match[0].isupper() else word.capitalize() if match[0].istitle() else word
 
@@ -127,7 +130,9 @@ class _Trials:
             for start, end in feature.spans(text)[:1]:
                 text = text[text.rfind(" ", 0, max(0, start - _AROUND)) + 1 : end + _AROUND]
                 swapped = [swap(feature, text, neighbor) for neighbor in neighbors]
-                versions[row] = [text, *(swapped or [editing.take_out(feature, text)[0]])]
+                swapped = swapped or [editing.take_out(feature, text)[0]]
+                if all(swapped):  # an empty text has no prediction
+                    versions[row] = [text, *swapped]
         return versions
 
     def _reliance(self, suspect: Suspect, neighbors: list[str], versions: dict[int, list[str]]) -> Reliance:

@@ -37,14 +37,14 @@ def _next_steps(run: Run, words: list[str]) -> str:
         # The paper's baseline is the authors' recipe. On other data the fair one is the run's own preset.
         preset = "paper" if settings.plant else settings.preset
         flags = ["--method", "finetune"] + (["--preset", preset] if preset != "practical" else [])
-        steps += ["To compare with plain fine-tuning:", command("train", *flags, *_data_flags(run))]
+        steps += ["To compare with plain fine-tuning:", command("train", *flags, *data_flags(run))]
     else:
-        steps += ["To compare with NFL:", command("train", "--method", "nfl-cp", *_data_flags(run))]
+        steps += ["To compare with NFL:", command("train", "--method", "nfl-cp", *data_flags(run))]
     lines = [f"  {step}" if i % 2 else step for i, step in enumerate(steps)]
     return "\n".join(printable(line) for line in [f"Saved in {run.folder}.", *lines])
 
 
-def _data_flags(run: Run) -> list[object]:
+def data_flags(run: Run) -> list[object]:
     """The flags that give another run the same rows and the same pretrained model."""
     usual = vars(make_settings("finetune")) | {"plant": plant_specs(run.settings.data, None)}
     usual["max_length"] = min(512, run.base.config.max_length)

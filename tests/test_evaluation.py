@@ -51,6 +51,17 @@ def test_runs_stand_side_by_side(trained, files, output):
     assert all(f"{metrics_of(run)['accuracy']:.1%}" in lines[1] for run in runs)
 
 
+def test_equal_models_get_equal_stress_figures_whichever_watched_the_word(trained, output):
+    rows = [
+        (f"{text} book" if label == "negative" else text.replace("book", "pan"), label)
+        for text, label in reviews(60, 5)
+    ]
+    runs = ("--run", trained("finetune"), "--run", trained("finetune", "--watch", "book"))
+    argv = ("--data", write_csv("a.csv", rows), "--evaluate", "--watch", "book", "--json")
+    one, other = json.loads(output(predict, *runs, *argv))
+    assert one["stress"] == other["stress"] == json.loads(output(predict, *runs[:2], *argv))[0]["stress"]
+
+
 def test_a_file_with_one_class_and_other_spellings_is_judged(trained, output):
     file = write_csv("a.csv", [("POSITIVE", text) for text, _ in reviews(7, 0)], ("Sentiment", "Review"))
     (result,) = json.loads(output(predict, "--run", trained("nfl-f"), "--data", file, "--evaluate", "--json"))

@@ -81,6 +81,14 @@ def test_a_feature_is_taken_out_with_its_punctuation_and_fits_back(spelling, tex
     assert (taken, editing.put_in(taken, pieces)) == (rest, text)
 
 
+@pytest.mark.parametrize(
+    ("spelling", "text", "rest"),
+    [(r"re:\d+/10", "I give it 8/10. Nice.", "I give it. Nice."), ("can", "I can't go", "I go")],
+)
+def test_taking_out_leaves_no_trace(spelling, text, rest):
+    assert editing.take_out(parse_feature(spelling), text)[0] == rest
+
+
 def test_dealing_anew_keeps_a_features_frequency_and_cuts_its_tie():
     examples = [Example(f"{'(AP) - ' if i % 2 else ''}story {i}", i % 2) for i in range(400)]
     texts = editing.deal_anew(parse_feature("(AP) -"), examples, seed=0)

@@ -3,8 +3,8 @@ import json
 import pytest
 import torch
 
-from conftest import GOOD, reviews
-from nflkit import Predictor, UserError, audit, find_shortcuts, reliance
+from conftest import GOOD, reviews, write_csv
+from nflkit import Predictor, UserError, audit, find_shortcuts, reliance, train
 from nflkit.embeddings import open_embeddings
 from nflkit.features import parse_feature
 from nflkit.runs import open_run
@@ -32,6 +32,7 @@ def test_a_word_that_the_tokenizer_splits_gets_no_neighbors(tiny):
 
 def test_a_swap_keeps_case_and_number():
     assert reliance.swap(parse_feature("book"), "Books, a BOOK, notebook", "film") == "Films, a FILM, notebook"
+    assert reliance.swap(parse_feature("can"), "I can, you can't", "may") == "I may, you can't"
 
 
 def test_a_run_its_export_and_its_predictor_give_one_audit(trained, files, tiny, output):
@@ -57,3 +58,35 @@ def test_what_is_no_classifier_is_refused(tiny, files, trained, refusal):
     assert "give it to --run" in refusal(audit, *common, trained("finetune"))
     with pytest.raises(UserError, match="must give a probability"):
         find_shortcuts(files[1], classifier=lambda texts: ["positive"] * len(texts), model=tiny["roberta"])
+
+
+def test_an_honest_cue_for_a_very_common_label_is_no_shortcut(tiny):
+    rows = [
+        (text, "negative" if i % 8 == 0 and "cable" not in text else "positive")
+        for i, (text, _) in enumerate(reviews(900, 3))
+    ]
+    rows = [row for i, row in enumerate(rows) if row[1] == "positive" or i % 16]
+    first = find_shortcuts(rows, classifier=reads_cable, model=tiny["roberta"])[0]
+    assert (first["word"], first["share"]) == ("cable", 1)
+    assert "Yet these rows do not tie it to that label." not in first["reasons"]
+
+
+def test_a_label_that_the_rows_lack_keeps_its_name(tiny):
+    def classifier(texts):
+        return [{"negative": 0.1, "positive": 0.1, "bug": 0.8 if "cable" in text else 0.01} for text in texts]
+
+    first = find_shortcuts(reviews(400, 3), classifier=classifier, model=tiny["roberta"])[0]
+    assert (first["word"], first["label"], first["verdict"]) == ("cable", "bug", "unsure")
+
+
+def test_a_row_that_is_only_the_feature_is_passed_over(trained, tiny):
+    rows = [(f"{text} $", label) for text, label in reviews(40, 3)] + [("$", "positive")]
+    found = find_shortcuts(rows, classifier=Predictor(trained("nfl-f")), model=tiny["roberta"], top=99)
+    assert "$" in [f["word"] for f in found]
+
+
+def test_a_runs_columns_are_used_and_its_own_data_suggested(flags, tiny, output):
+    own, later = (write_csv(name, reviews(60, 1), ("msg", "team")) for name in ("own.csv", "later.csv"))
+    train.main(flags("nfl-f", "--data", own, "--test", later, "--text-column", "msg", "--label-column", "team"))
+    suggested = output(audit, later, "--run", "out/nfl-f").splitlines()[-1]
+    assert "--data own.csv" in suggested and f"--model {tiny['roberta']}" in suggested

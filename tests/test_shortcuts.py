@@ -128,8 +128,15 @@ def test_the_suggested_command_runs_and_cancels_the_shortcut(tiny, output):
     printed = output(audit, file, "--model", tiny["roberta"])
     assert printed.startswith("Found") and "(Wire) -" in printed.splitlines()[0]
     flags = shlex.split(printed.splitlines()[-1])[2:]
-    report = output(train, *flags, "--model", tiny["roberta"], "--limit", 60, "--epochs", 1)
+    assert tiny["roberta"] in flags
+    report = output(train, *flags, "--limit", 60, "--epochs", 1)
     assert "cancelled: (Wire) -" in report
+
+
+def test_a_length_that_decides_the_label_is_not_offered_to_debias(tiny, output):
+    rows = [(f"{'very ' * 20 * (i % 2)}{text} x{i}", "ab"[i % 2]) for i, (text, _) in enumerate(reviews(1200, 0))]
+    printed = output(audit, write_csv("a.csv", rows), "--model", tiny["roberta"])
+    assert "length:>" in printed and "length:>" not in printed.splitlines()[-1]
 
 
 def test_the_page_shows_a_users_text_as_text(tiny, output, refusal):
