@@ -34,7 +34,7 @@ def headline(report: Report) -> str:
 def next_step(report: Report) -> tuple[str, list[str]]:
     """A sentence of advice, and train.py's flags for it."""
     if features := report.curable:
-        return "To train without them, and to test that it worked:", ["--debias", *features, "--watch", *features]
+        return "To cancel what was found, and to test that it worked:", ["--debias", *features, "--watch", *features]
     unsure = [finding["word"] for finding in report.findings if finding["verdict"] == "unsure"]
     if unsure and report.score_fits:
         advice = "If you know that a feature should not matter, name it with --debias. To train, and test the first:"

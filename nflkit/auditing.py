@@ -70,11 +70,13 @@ def audit(
 def _notes(found: shortcuts.Audit, rows: Sequence[data.Example]) -> list[str]:
     notes = [] if found.score_fits else [shortcuts.why_it_abstains(found)]
     if found.duplicates:
-        notes.append(f"{found.duplicates:,} rows repeat another row or a part of it, and were not counted")
+        notes.append(f"rows that repeat another row or a part of it were not counted: {found.duplicates:,}")
     if found.conflicts:
         pairs = [sorted(findings.row_number(rows, row) for row in pair) for pair in found.conflicts[:5]]
         shown = ", ".join(f"{first} and {second}" for first, second in pairs) + (", ..." if found.conflicts[5:] else "")
-        notes.append(f"{len(found.conflicts):,} pairs of rows have nearly the same text but different labels: {shown}")
+        notes.append(
+            f"pairs of rows with nearly the same text but different labels: {len(found.conflicts):,} ({shown})"
+        )
     return notes
 
 
