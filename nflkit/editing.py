@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nflkit.data import Example, shuffled
-from nflkit.features import Feature
+from nflkit.features import Feature, length
 from nflkit.text import UNSPACED
 
 # Brackets, a comma, a dash or the rest of a contraction go with the feature. Left behind, they would mark its place.
 _OPENING = '([{<"“'
 _CLOSING = re.compile(r'(?:[\'’][a-z]+)?[)\]}>"”,:;，：]*\s*(?:[-–—]\s+)?')
+_HEADING_WORDS = 6
 _SENTENCE_START = re.compile(r"^|(?<=[.!?]\s)|(?<=[。！？\n])")
 _WORD_START = re.compile(rf"^|(?<=[\s{UNSPACED}])|\Z")
 
@@ -21,10 +22,13 @@ class Piece(NamedTuple):
     starts_sentence: bool = False
 
 
-def take_out(feature: Feature, text: str) -> tuple[str, list[Piece]]:
+def take_out(feature: Feature, text: str, with_heading: bool = False) -> tuple[str, list[Piece]]:
     """The text without the feature, and the pieces that were taken from it."""
     rest, taken, done = "", [], 0
-    for start, end in feature.spans(text):
+    spans = feature.spans(text)
+    if with_heading and _ends_a_heading(text, spans):
+        spans[0] = (0, spans[0][1])
+    for start, end in spans:
         before = text[done:start].rstrip(_OPENING)
         closing = _CLOSING.match(text, max(end, done))
         assert closing is not None  # it also matches nothing
@@ -39,6 +43,14 @@ def take_out(feature: Feature, text: str) -> tuple[str, list[Piece]]:
     rest += text[done:]
     starts = {match.start() for match in _SENTENCE_START.finditer(rest)}
     return rest.strip(), [Piece(piece, at / max(1, len(rest)), at in starts) for piece, at in taken if piece]
+
+
+def _ends_a_heading(text: str, spans: Sequence[tuple[int, int]]) -> bool:
+    """Whether the feature's first place is a few words into the text, and closes them with a dash or a colon."""
+    if not spans:
+        return False
+    start, end = spans[0]
+    return length(text[:start]) <= _HEADING_WORDS and text[:end].endswith(("-", "–", "—", ":", "："))
 
 
 def put_in(text: str, pieces: Sequence[Piece]) -> str:
@@ -57,7 +69,12 @@ def _join(left: str, right: str) -> str:
 
 
 def deal_anew(feature: Feature, examples: Sequence[Example], seed: int) -> list[str]:
-    """The texts, with the feature's occurrences moved to random rows. It is as frequent as before, but says nothing."""
-    rests, pieces = zip(*(take_out(feature, example.text) for example in examples), strict=True)
+    """The texts, with the feature's occurrences moved to random rows. It is as frequent as before, but says nothing.
+
+    If it nearly always ends a heading, as in `Ann wrote:`, the heading goes with it. Left behind, that would mark it.
+    """
+    endings = [_ends_a_heading(e.text, spans) for e in examples if (spans := feature.spans(e.text))]
+    with_heading = sum(endings) >= 0.9 * len(endings)
+    rests, pieces = zip(*(take_out(feature, example.text, with_heading) for example in examples), strict=True)
     dealt = shuffled(pieces, seed, f"deal {feature.spelling}")
     return [put_in(rest, some) for rest, some in zip(rests, dealt, strict=True)]

@@ -96,3 +96,10 @@ def test_dealing_anew_keeps_a_features_frequency_and_cuts_its_tie():
     by_label = [sum("AP" in text for text in texts[label::2]) for label in (0, 1)]
     assert sum(by_label) == 200
     assert min(by_label) > 80
+
+
+@pytest.mark.parametrize(("opening", "rest"), [("Ann Lee", "text"), ("a b c d e f g", "a b c d e f g text")])
+def test_a_heading_goes_with_the_feature_that_ends_it(opening, rest):
+    examples = [Example(f"{opening} wrote: text", 1)] * 50 + [Example("text", 0)] * 50
+    texts = editing.deal_anew(parse_feature("wrote:"), examples, seed=0)[:50]
+    assert {text for text in texts if "wrote" not in text} == {rest}
