@@ -52,9 +52,11 @@ class Scorer:
         return meaning.embed([self.index.usual_forms[word.tokens[0]] for word in words], self.embeddings)
 
     def _singular(self, word: Candidate) -> Candidate:
+        """The plain form of a plural or a possessive."""
         text = self.index.tokens[word.tokens[0]]
-        if len(text) > 3 and text.endswith("s") and self.index.id_of.get(text[:-1]) in self.single:
-            return self._singular(self.single[self.index.id_of[text[:-1]]])
+        plain = text[:-1].removesuffix("'")
+        if len(text) > 3 and text.endswith("s") and self.index.id_of.get(plain) in self.single:
+            return self._singular(self.single[self.index.id_of[plain]])
         return word
 
     def _scored(self, features: Sequence[Candidate], expected: Tensor | None, kind: str) -> list[Scored]:

@@ -61,10 +61,11 @@ def test_the_audit_handles_several_classes(tiny):
     assert (first.word, first.label, first.share) == ("cable", 3, 1)
 
 
-def test_a_rare_plural_does_not_hide_its_singular(tiny):
+@pytest.mark.parametrize("form", ["toys", "toy's"])
+def test_a_plural_or_possessive_shares_its_words_place(tiny, form):
     rows = [(f"{text} x{i}", label) for i, (text, label) in enumerate(reviews(600, 0))]
-    rows += [(f"toys y{i}", "positive") for i in range(5)]
-    assert "toy" in [f["word"] for f in find_shortcuts(rows, model=tiny["roberta"], top=99)]
+    rows += [(f"{form} y{i}", "positive") for i in range(5)]
+    assert {"toy", form} & {f["word"] for f in find_shortcuts(rows, model=tiny["roberta"], top=99)} == {"toy"}
 
 
 def test_a_tiny_file_has_no_suspects(tiny, output):
