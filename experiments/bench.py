@@ -41,10 +41,10 @@ def _against_peers(args: argparse.Namespace, runtime: Runtime) -> tuple[tables.R
     long_setup = read_setup(args.long_data, args.model, runtime) if args.long_data else None
     compiled, hidden = runtime.device.type == "cuda" and not args.no_compile, open_model(args.model).config.hidden
     results: tables.Results = []
-    peak = 0.0
+    peak = matmul_peak(runtime, hidden)
     for task in args.tasks:
-        peak = max(peak, matmul_peak(runtime, hidden))
         results += compare(task, args.peers, setup, args.seconds, compiled)
+        peak = max(peak, matmul_peak(runtime, hidden))  # again, since a noisy moment can halve it
     if long_setup:
         (result,) = compare("finetune", ["best"], long_setup, args.seconds, compiled)
         results.append(result | {"task": "finetune-long"})
