@@ -81,3 +81,11 @@ def distinct(values: NDArray[np.integer]) -> NDArray:
     """The different values, sorted. For long arrays of integers this is many times faster than `np.unique`."""
     values = np.sort(values)
     return values[np.concatenate([[True], values[1:] != values[:-1]])] if len(values) else values
+
+
+def places_of_shared(rows: Indices, others: Indices) -> NDArray[np.intp]:
+    """The places in `rows` of those that are also in `others`. Both are sorted, and the shorter decides the time."""
+    if len(rows) <= len(others):
+        return np.flatnonzero(others.take(others.searchsorted(rows), mode="clip") == rows)
+    places = rows.searchsorted(others)
+    return places[rows.take(places, mode="clip") == others]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from nflkit import meaning
 from nflkit.candidates import Candidate
 from nflkit.scoring import Scored, Scorer
 from nflkit.text import UNSPACED
+from nflkit.token_index import Indices, places_of_shared
 
 VERDICTS = ("shortcut", "unsure", "genuine")  # the most suspect first
 # Frequent honest words seldom reach the first score. Those that do are strong words, whose meaning leans their way.
@@ -22,6 +24,14 @@ _NEAR_NAME = 0.35  # a cosine
 _TELLING, _EMPTY = 0.85, 0.5  # shares of the usual evidence in the rest of a text
 
 
+class _Witness(NamedTuple):
+    """A word, as the naive Bayes classifier sees it."""
+
+    rows: Indices
+    counts: np.ndarray  # [C] its rows under each label
+    log_odds: np.ndarray  # [C] the evidence that it gives a row of each label
+
+
 class Judge:
     def __init__(self, scorer: Scorer, ranked: Sequence[Scored], label_names: Sequence[str]) -> None:
         self.scorer, self.label_names = scorer, label_names
@@ -31,36 +41,47 @@ class Judge:
         self.score_fits = surprising <= 5 or self.surprising_share <= _MOST_SURPRISING
 
         # A naive Bayes classifier, which judges each row by the counts of all the other rows
-        self.evidence = np.zeros(len(scorer.labels))
-        for word in scorer.words:
-            if len(word.rows) > 1:
-                self.evidence[word.rows] += self._evidence_of(word)
+        words = [word for word in scorer.words if len(word.rows) > 1]
+        counts, prior = scorer.count(words).numpy(), scorer.prior.numpy()
+        hits, misses = np.maximum(counts - 1, 0), counts.sum(1, keepdims=True) - counts
+        log_odds = np.log((hits + 2 * prior) / (misses + 2 * (1 - prior)) * (1 - prior) / prior)
+        self.witnesses = {
+            w.tokens[0]: _Witness(w.rows, *rest) for w, *rest in zip(words, counts, log_odds, strict=True)
+        }
+        self.evidence = np.zeros(len(scorer.labels))  # for each row's own label
+        for word in self.witnesses.values():
+            self.evidence[word.rows] += word.log_odds[scorer.labels[word.rows]]
+        self.all_moments = self._moments(scorer.labels, self.evidence)
 
-    def _evidence_of(self, word: Candidate) -> np.ndarray:
-        """For each row that holds the word: the word's log-odds for that row's own label."""
-        labels = self.scorer.labels[word.rows]
-        hits, prior = np.bincount(labels)[labels] - 1, self.scorer.prior.numpy()[labels]
-        misses = len(labels) - 1 - hits
-        return np.log((hits + 2 * prior) / (misses + 2 * (1 - prior)) * (1 - prior) / prior)
+    def _moments(self, labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """[3, C]: the count, the sum and the sum of squares of the values under each label."""
+        return np.array([np.bincount(labels, values**power, self.scorer.classes) for power in range(3)])
 
     def rest_of_text(self, scored: Scored) -> float | None:
         """The evidence that a feature's rows keep without it, as a share of that in the same labels' other rows.
 
         A writer who says `hilarious` has made the point, and the rest of the text says less. A shortcut is an
         addition, so the rest says as much as ever.
+
+        A large file has more features as well as more rows, so the other rows are known only by their totals.
         """
-        feature, labels = scored.candidate, self.scorer.labels
-        evidence, holds = self.evidence.copy(), np.zeros(len(labels), dtype=bool)
-        holds[feature.rows] = True
-        for word in (self.scorer.single.get(token) for token in set(feature.tokens)):
-            if word is not None and word.kind == "word" and len(word.rows) > 1:
-                evidence[word.rows] -= self._evidence_of(word)
+        rows = scored.candidate.rows
+        labels, evidence = self.scorer.labels[rows], self.evidence[rows]
+        other_rows, other_sums, other_squares = self.all_moments - self._moments(labels, evidence)
+        sums_without_words = self.all_moments[1].copy()
+        for word in (self.witnesses[token] for token in set(scored.candidate.tokens) if token in self.witnesses):
+            places = places_of_shared(rows, word.rows)
+            evidence[places] -= word.log_odds[labels[places]]
+            sums_without_words -= word.counts * word.log_odds
+
         kept = usual = variance = 0.0
         for label in np.flatnonzero(meaning.z_scores(scored.counts[None], scored.prior)[0].numpy() > 2):
-            with_it, without_it = evidence[holds & (labels == label)], evidence[~holds & (labels == label)]
-            if len(without_it) >= 20:
-                kept, usual = kept + with_it.sum(), usual + len(with_it) * without_it.mean()
-                variance += len(with_it) * with_it.var() + len(with_it) ** 2 * without_it.var() / len(without_it)
+            with_it, others = evidence[labels == label], other_rows[label]
+            if others >= 20:
+                kept += with_it.sum()
+                usual += len(with_it) * (sums_without_words[label] - with_it.sum()) / others
+                other_variance = max(0.0, other_squares[label] / others - (other_sums[label] / others) ** 2)
+                variance += len(with_it) * with_it.var() + len(with_it) ** 2 * other_variance / others
         if usual <= 0:
             return None
         return max(0.0, kept / usual) if usual - kept > 2 * variance**0.5 else 1.0  # a smaller loss may be chance

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +9,7 @@ from nflkit import UserError, candidates, editing
 from nflkit.data import Example, holds
 from nflkit.features import parse_feature, spell_literal
 from nflkit.sources import Row
-from nflkit.token_index import TokenIndex
+from nflkit.token_index import TokenIndex, places_of_shared
 
 PIECES = ["a", "as", "book", "Books", "don't", "don’t", " ", " ", ".", "(", "-", "8/10", "🙂", "周", "二", "किताब"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
@@ -103,3 +104,9 @@ def test_a_heading_goes_with_the_feature_that_ends_it(opening, rest):
     examples = [Example(f"{opening} wrote: text", 1)] * 50 + [Example("text", 0)] * 50
     texts = editing.deal_anew(parse_feature("wrote:"), examples, seed=0)[:50]
     assert {text for text in texts if "wrote" not in text} == {rest}
+
+
+@given(st.sets(st.integers(0, 20)), st.sets(st.integers(0, 20)))
+def test_shared_rows_are_found_from_either_side(rows, others):
+    places = places_of_shared(*(np.array(sorted(some), dtype=np.int32) for some in (rows, others)))
+    assert [sorted(rows)[place] for place in places] == sorted(rows & others)
