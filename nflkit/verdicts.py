@@ -114,7 +114,9 @@ class Judge:
         if self._is_near_name(feature, label):
             return "genuine", ["It is in its label's name, or near it in meaning."]
         rest = self.rest_of_text(scored) if feature.tokens else None
-        if rest is not None and rest < _EMPTY:
+        # A topic that mostly has another label also weakens the rest of a text. So a word needs its meaning's support.
+        leans_by_meaning = scored.expected[label] > _LEANING_MEANING
+        if rest is not None and rest < _EMPTY and (leans_by_meaning or feature.kind != "word" or not self.score_fits):
             return "genuine", [f"It carries the label: without it, its rows keep {rest:.0%} of the usual evidence."]
 
         doubts = []
@@ -129,7 +131,7 @@ class Judge:
             doubts.append(f"But honest features also reach scores of up to {_HIGH_SCORE}.")
         elif rows < least_rows:
             doubts.append(f"But it is in fewer than {least_rows} rows.")
-        elif score < _SURE_SCORE and scored.expected[label] > _LEANING_MEANING:
+        elif score < _SURE_SCORE and leans_by_meaning:
             doubts.append("But its meaning leans the same way, so it may just be a strong word.")
         if rest is not None and rest < _TELLING:
             doubts.append(f"It may carry the label: without it, its rows keep {rest:.0%} of the usual evidence.")
