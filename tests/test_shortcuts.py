@@ -153,3 +153,13 @@ def test_the_page_shows_a_users_text_as_text(tiny, output, refusal):
 
     Path("mine.html").write_text("<p>my page</p>")
     assert "not an earlier report" in refusal(audit, "<i>.csv", "--report", "mine.html")
+
+
+def test_a_word_is_not_called_genuine_just_because_its_rows_are_hard(tiny):
+    """The word marks positive rows whose other words are mostly seen under the negative label."""
+    others = load_examples("reviews", FileFormat(), 0).train[1::2]
+    hard = [(f"Gizmo {e.text}", "b") for e in others if e.label == 0][:60]
+    found = find_shortcuts(marked(lambda text, _: text) + hard, model=tiny["roberta"])
+    first = next(finding for finding in found if finding["kind"] == "word")
+    assert (first["word"], first["verdict"]) == ("gizmo", "unsure")
+    assert "It may carry the label" in first["reasons"][-1]
