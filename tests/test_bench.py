@@ -76,7 +76,8 @@ def test_every_contender_really_steps(setup, task, name, monkeypatch):
 
 
 def test_bests_direct_gradient_is_the_one_that_autograd_finds(setup, monkeypatch):
-    gradients = {}
+    gradients, train = {}, torch.nn.Module.train
+    monkeypatch.setattr(torch.nn.Module, "train", lambda model, _=True: train(model, False))  # their dropouts differ
 
     def drift(optimizer):
         parameters = optimizer.param_groups[0]["params"]
@@ -145,14 +146,20 @@ def noisy(rng, factor, noise):
     return lambda number: factor * (1 + number % TURNS) * rng.lognormal(0, noise)
 
 
-def test_the_interval_holds_the_true_ratio_19_times_in_20():
+@pytest.mark.parametrize(("shared", "own"), [(0, 0.08), (0.15, 0.02)])
+def test_the_interval_holds_the_true_ratio_19_times_in_20(shared, own):
     rng, held = np.random.default_rng(0), []
+    work = np.tile([[2.5, 1.3], [2.5, 2.6], [2.5, 3.9], [2.5, 5.2]], (4, 1))  # ours is even, and best's is sorted
     for _ in range(1000):
-        timed = pairs.time_rounds(noisy(rng, 1, 0.08), noisy(rng, 1.3, 0.08), seconds=200)
-        ours, theirs = np.sum(timed, axis=0)
+        timed = work * rng.lognormal(0, shared, (len(work), 1)) * rng.lognormal(0, own, work.shape)
+        ours, theirs = timed.sum(axis=0)
         held.append(abs(np.log(theirs / ours / 1.3)) <= pairs.margin(timed))
     assert np.mean(held) == pytest.approx(0.95, abs=0.025)
-    assert all(pairs._student_t(n) == pytest.approx(stats.t.ppf(0.975, n), abs=0.01) for n in (4, 8, 12, 100))
+
+
+@pytest.mark.parametrize("degrees", [1, 1.5, 2.5, 4, 8, 12, 100])
+def test_students_t(degrees):
+    assert pairs._student_t(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=0.03)
 
 
 @pytest.mark.parametrize(("noise", "seconds", "rounds"), [(0.001, 1e9, 3), (0.3, 0, 2), (0.3, 95, 5)])
@@ -195,7 +202,7 @@ def test_the_profile_finds_the_operators_of_both(argv, output, monkeypatch):
     rows = json.loads(output(bench, *argv, "--profile", "--tasks", "finetune", "--json"))
     assert [r["contender"] for r in rows] == ["ours", "best"]
     unused = [[kind for kind, seconds in r["seconds"].items() if seconds == 0] for r in rows]
-    assert unused == [["PyTorch's random draws"], []]
+    assert unused == [["PyTorch's random draws"]] * 2
 
 
 def test_all_entries_are_scored(tiny, trained, output):

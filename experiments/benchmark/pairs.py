@@ -35,16 +35,19 @@ def time_rounds(ours: TakeTurn, theirs: TakeTurn, seconds: float) -> list[Pair]:
 def margin(pairs: list[Pair]) -> float:
     """Half the width of the 95% interval of the logarithm of their total time over ours. 0.05 is about ±5%.
 
-    Turns differ in their work, so only repeats of the same turn show the noise. We take it to be the same share of
-    every turn's time. The logarithm of the whole ratio is nearly a mean of the turns' own, weighted by their time.
+    Turns differ in their work, so only repeats of the same turn show the noise. A pair moves the logarithm by its
+    share of their total less its share of ours. So a slow spell cancels only as far as both had the same share of
+    their work in it. The degrees of freedom are Welch's, for a sum of variances.
     """
     ours, theirs = np.array(pairs).T.reshape(2, -1, TURNS)  # each [rounds, turns]
-    rounds, variance = len(ours), np.log(theirs / ours).var(axis=0, ddof=1).mean()
-    weights = (ours / ours.sum() + theirs / theirs.sum()).sum(axis=0) / 2
-    standard_error = math.sqrt(variance * np.square(weights).sum() / rounds)
-    return _student_t(TURNS * (rounds - 1)) * standard_error
+    rounds, variances = len(ours), (theirs / theirs.sum() - ours / ours.sum()).var(axis=0, ddof=1)
+    if not variances.any():
+        return 0.0
+    degrees = (rounds - 1) * variances.sum() ** 2 / np.square(variances).sum()
+    return _student_t(degrees) * math.sqrt(rounds * variances.sum())
 
 
-def _student_t(degrees: int) -> float:
-    """The 97.5% quantile, from its series in 1 / degrees. From 4 degrees on, it is right to within 0.01."""
-    return 1.96 + 2.372 / degrees + 2.823 / degrees**2 + 2.556 / degrees**3
+def _student_t(degrees: float) -> float:
+    """The 97.5% quantile. Its logarithm is nearly a straight line in 1 / degrees, so a few values give the rest."""
+    known = {math.inf: 1.960, 10: 2.228, 4: 2.776, 3: 3.182, 2: 4.303, 1: 12.706}
+    return math.exp(np.interp(1 / degrees, [1 / n for n in known], np.log(list(known.values()))))

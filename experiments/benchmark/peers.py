@@ -3,12 +3,14 @@
 recipe     what the paper's authors ran: fp32, 4 batches of 8, one forward pass for each vocabulary entry
 tuned      bf16, SDPA, fused AdamW, batches padded to their longest text, a batched vocabulary pass
 best       tuned, with batches grouped by length and with those of our tricks that need no change to the model:
-           NFL-CP's gradient without autograd, frozen matrices cast once, and the allocator's setting
+           NFL-CP's gradient without autograd, frozen matrices cast once, and the allocator's setting; on a CPU also
+           our dropout and plain attention, and on a GPU copies that do not wait
 compiled   best, under torch.compile
 """
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -29,12 +31,14 @@ def build(peer: str, task: str, setup: Setup) -> Callable[[Texts], Any]:
         cpu.keep_freed_memory()
     bf16, training = setup.runtime.bf16 and not recipe, task not in ("predict", "vocabulary")
     frozen_type = torch.bfloat16 if bf16 else torch.float32
+    plain_attention = recipe or (best and device.type == "cpu" and (training or bf16))
+    dropout = cpu.FastDropout([0]) if best and device.type == "cpu" else nullcontext()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         setup.model,
         num_labels=setup.classes,
-        attn_implementation="eager" if recipe else "sdpa",
+        attn_implementation="eager" if plain_attention else "sdpa",
         use_kernels=False,  # on a GPU, transformers would download kernels from the Hub and run them
         dtype=torch.float32 if training else frozen_type,
     ).to(device)
@@ -56,16 +60,19 @@ def build(peer: str, task: str, setup: Setup) -> Callable[[Texts], Any]:
     parameters = [p for p in model.parameters() if p.requires_grad]
     optimizer = torch.optim.AdamW(parameters, 3e-5, weight_decay=0.0, fused=None if recipe else True)
 
+    def send(tensor: Tensor) -> Tensor:
+        return setup.runtime.send(tensor) if best else tensor.to(device)
+
     def padded(texts: Texts) -> dict[str, Tensor]:
         ids = nn.utils.rnn.pad_sequence([torch.tensor(t) for t, _ in texts], batch_first=True, padding_value=pad)
-        return {"input_ids": ids.to(device), "attention_mask": (ids != pad).long().to(device)}
+        return {"input_ids": send(ids), "attention_mask": send((ids != pad).long())}
 
     def parts(texts: Texts, size: int) -> list[Texts]:
         return [texts[start : start + size] for start in range(0, len(texts), size)] if recipe else [texts]
 
     def loss_of(texts: Texts) -> Tensor:
-        inputs, labels = padded(texts), torch.tensor([label for _, label in texts], device=device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+        inputs, labels = padded(texts), send(torch.tensor([label for _, label in texts]))
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16), dropout:
             output = model(**inputs, labels=labels, output_hidden_states=frozen is not None)
         penalty = 0 if best else sum((w - w0).square().sum() for w, w0 in zip(weights, initial, strict=True))
         if frozen is not None:
@@ -91,11 +98,11 @@ def build(peer: str, task: str, setup: Setup) -> Callable[[Texts], Any]:
 
     @torch.inference_mode()
     def predict(texts: Texts) -> Tensor:
-        return torch.cat([model(**padded(part)).logits for part in parts(texts, 8)]).float().cpu()
+        return torch.cat([model(**padded(part)).logits for part in parts(texts, 8)]).float()
 
     @torch.inference_mode()
     def vocabulary(texts: Texts) -> Tensor:
-        rows = (torch.tensor([t for t, _ in part], device=device) for part in parts(texts, 1))
+        rows = (send(torch.tensor([t for t, _ in part])) for part in parts(texts, 1))
         return torch.cat([encoder(ids).last_hidden_state[:, 1] for ids in rows]).float()
 
     return {"predict": predict, "vocabulary": vocabulary}.get(task, step)
