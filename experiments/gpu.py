@@ -3,7 +3,7 @@
 python experiments/gpu.py
 
 It needs no data beyond the bundled demo corpus. The report grows as the parts finish. A part is skipped, with a note,
-if a package that it needs is missing or if its time runs out.
+if a package that it needs is missing or if its time runs out. The exit code is 0 only if the tests passed.
 """
 
 import importlib.util
@@ -94,21 +94,22 @@ class Report:
             print(text, file=file)
         print(text, flush=True)
 
-    def attempt(self, title: str, work: Callable[[], str], end: float, needs: Sequence[str] = ()) -> None:
-        """Do a part, unless this share of the time passes first. One part's failure does not stop the others."""
-        start = time.monotonic()
+    def attempt(self, title: str, work: Callable[[], str], end: float, needs: Sequence[str] = ()) -> bool:
+        """Do a part, unless this share of the time passes first, and say if it ended well. A failure stops no other."""
+        start, ended_well = time.monotonic(), False
         if missing := [module for module in needs if not is_installed(module)]:
             self.write(f"{title}: skipped, for want of {', '.join(missing)}: run pip install '.[dev]'")
-            return
+            return False
         try:
             with time_limit(self.start + end * self.seconds - start):
-                outcome = work()
+                outcome, ended_well = work(), True
         except _OutOfTime:
             outcome = "skipped, as its time ran out: raise --minutes"
         except Exception as error:
             self.failures += 1
             outcome = f"FAILED with {type(error).__name__}: {error}"
         self.write(f"{title} ({time.monotonic() - start:.0f} s):" + ("\n" if "\n" in outcome else " ") + outcome)
+        return ended_well
 
 
 def _train_system(system: str, folder: Path, runtime: Runtime, given: dict[str, Any]) -> str:
@@ -176,8 +177,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
 
         report.write("\n== The tests")
+        if torch.cuda.device_count() < 2:
+            report.write("This machine has one GPU, so the tests that need two use pretend ones.")
         tests = partial(run_python, "-m", "pytest", "-q", "--tb=short", ROOT / "tests/test_gpu.py")
-        report.attempt("tests/test_gpu.py", tests, _TESTS_END, _NEEDED_BY_TESTS)
+        tested = report.attempt("tests/test_gpu.py", tests, _TESTS_END, _NEEDED_BY_TESTS)
         with tempfile.TemporaryDirectory(dir=args.out.parent) as runs:  # roberta-base's runs take 3 GB
             finetuned = Path(runs, "finetune") if _table_5(report, Path(runs), runtime, given) else None
             torch.cuda.empty_cache()  # the benchmark's processes need the memory
@@ -186,6 +189,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         _log.info(f"wrote {args.out}")
         if report.failures:
             parser.exit(1, f"{report.failures} of the parts failed: see {args.out}\n")
+        if not tested:
+            parser.exit(1, f"the tests were skipped, so this GPU is unchecked: see {args.out}\n")
 
 
 if __name__ == "__main__":

@@ -3,14 +3,17 @@
 A test runs there by taking the fixture `gpu`, or for a part of it with `any_gpu()`.
 """
 
+import json
+
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import nflkit
 from conftest import PLANT, metrics_of
-from nflkit import graphs, nfl, train
+from nflkit import audit, graphs, nfl, train
 from nflkit.data import pack
+from nflkit.runs import open_run
 from nflkit.runtime import Runtime
 from pretend_gpu import GpuError, any_gpu, pretend_gpu
 from test_encoder import random_texts
@@ -108,6 +111,22 @@ def test_predictions_are_those_of_the_cpu(trained, precision, tolerance):
     expected = positive("cpu", "fp32")
     with any_gpu():
         assert positive("cuda", precision) == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize("flag", ["--run", "--classifier"])
+def test_a_models_audit_is_that_of_the_cpu(trained, files, tiny, output, flag):
+    def reliances(device):
+        argv = (files[1], flag, model, "--model", tiny["roberta"], "--precision", "fp32", "--json", "--top", 99)
+        return {found["word"]: found["reliance"] for found in json.loads(output(audit, *argv, "--device", device))}
+
+    model = trained("finetune")
+    if flag == "--classifier":
+        open_run(model).export("exported")
+        model = "exported"
+    expected = reliances("cpu")
+    assert len(expected) > 10
+    with any_gpu():
+        assert reliances("cuda") == pytest.approx(expected, abs=2e-3)
 
 
 TRAIN_ON_TWO_GPUS = """

@@ -72,8 +72,10 @@ def test_a_failed_part_and_missing_packages_are_noted_and_the_rest_goes_on(tiny,
     assert (report.count("50.0 / no rows"), report.count("timed")) == (5, 8)
 
 
-def test_nothing_starts_once_the_time_is_up(tiny):
-    report = report_of(tiny, "--minutes", "1e-9")
+def test_nothing_starts_once_the_time_is_up_and_that_is_no_success(tiny):
+    with pytest.raises(SystemExit, match="1"):
+        report_of(tiny, "--minutes", "1e-9")
+    report = Path("out/gpu.txt").read_text()
     assert (report.count("its time ran out"), report.count("fine-tuning did not finish")) == (15, 2)
 
 

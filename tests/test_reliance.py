@@ -8,7 +8,6 @@ from nflkit import Predictor, UserError, audit, find_shortcuts, reliance, train
 from nflkit.embeddings import open_embeddings
 from nflkit.features import parse_feature
 from nflkit.runs import open_run
-from pretend_gpu import any_gpu
 
 
 def reads_cable(texts):
@@ -47,8 +46,6 @@ def test_a_run_its_export_and_its_predictor_give_one_audit(trained, files, tiny,
     assert reliances(json.loads(output(audit, *common, "--classifier", "exported"))) == expected
     predictor = Predictor(run, "cpu", "fp32")
     assert reliances(find_shortcuts(files[1], classifier=predictor, model=tiny["roberta"], top=99)) == expected
-    with any_gpu():
-        assert reliances(json.loads(output(audit, *common, "--run", run, "--device", "cuda"))) == expected
     assert "reliance" in output(audit, files[1], "--run", run, "--report", "audit.html")
 
 
