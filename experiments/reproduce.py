@@ -126,11 +126,14 @@ def _checked_items(asked: list[str], study: Study) -> list[str]:
     return items
 
 
-def _note(study: Study) -> str:
-    files = (" and ".join(Path(file).name for file in pair) if pair else name for name, pair in study.files.items())
-    scale = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in study.settings.items())
+def _note(study: Study, item: str) -> str:
+    """How the table that was just made was measured. The trials choose their own files and encoders."""
     machines = "; ".join(sorted(study.ledger.machines_used)) or study.runtime
-    note = f"Data: {'; '.join(files)}. Settings: {scale}, seeds {', '.join(map(str, study.seeds))}. On {machines}."
+    note = f"Seeds: {', '.join(map(str, study.seeds))}. On {machines}."
+    if _ITEMS[item] in _OF_THE_PAPER:
+        files = (" and ".join(Path(f).name for f in pair) if pair else name for name, pair in study.files.items())
+        scale = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in study.settings.items())
+        note = f"Data: {'; '.join(files)}. Settings: {scale}. {note}"
     return note + (" Figures are means ± standard deviations over the seeds." if len(study.seeds) > 1 else "")
 
 
@@ -140,10 +143,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     with cli.as_script(parser):
         study, sections = _study(args), []
         for item in _checked_items(args.items, study):
-            sections.append(f"## {_ITEMS[item].__doc__}\n\n{_ITEMS[item](study)}")
-            print(sections[-1] + "\n")
-            note = _note(study)
-            for name, parts in ((item, [sections[-1], note]), ("report", ["# NFL, rerun", note, *sections])):
+            study.ledger.machines_used.clear()
+            section = f"## {_ITEMS[item].__doc__}\n\n{_ITEMS[item](study)}"
+            print(section + "\n")
+            sections.append(f"{section}\n\n{_note(study, item)}")
+            for name, parts in ((item, sections[-1:]), ("report", ["# NFL, rerun", *sections])):
                 with atomic(study.out / f"{name}.md") as path:
                     path.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
         _log.info(f"wrote {study.out / 'report.md'}")

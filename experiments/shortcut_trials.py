@@ -10,7 +10,7 @@ import paper
 from cells import ACCURACIES, accuracy_cells, markdown, spread
 from nflkit import find_shortcuts
 from nflkit.terminal import shortened
-from study import Study, identify, inputs_of
+from study import Study, identify
 
 _FINE_TUNING = {"method": "finetune", "preset": "practical", "batch_size": 16, "lr": 1e-4}
 # What a user who knows each shortcut would give --debias
@@ -94,7 +94,7 @@ def reliance(study: Study) -> str:
     for data in study.planted:
         rankings = []
         for name, given in (_small(study, data, "finetune", seed) for seed in study.seeds):
-            inputs = inputs_of(given) | {"audited on": identify(given.get("test", data))}
+            inputs = study.inputs_of(name, given) | {"audited on": identify(given.get("test", data))}
             rankings.append(study.ledger.remember(name, inputs, partial(_relied_on, study, name, given)))
         for word in paper.PLANTED[data]:
             rows.append([word, ", ".join(str(r.index(word) + 1) if word in r else "over 40" for r in rankings)])

@@ -12,10 +12,11 @@ from ledger import Ledger
 from nflkit.errors import UserError
 from nflkit.evaluation import evaluate
 from nflkit.files import digest
+from nflkit.folders import saved_record
 from nflkit.neighbors import Analysis
 from nflkit.runs import Run, open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import PRESETS, Settings, as_json, make_settings
+from nflkit.settings import Settings, as_first_meant, as_json, make_settings
 from nflkit.sources import FileFormat, load_examples, read_labelled
 from nflkit.train import train
 
@@ -71,16 +72,30 @@ class Study:
             metrics = run.metrics
             if test:  # its labels may have other names, in the same order
                 metrics |= evaluate(run, read_labelled(test, FileFormat())[0], self.runtime)
-            return {key: metrics[key] for key in (*_KEPT, "cancelled")}
+            return {key: metrics.get(key) for key in (*_KEPT, "cancelled")}  # the first release had no macro F1
 
-        return self.ledger.remember(name, inputs_of(given) | ({"judged on": identify(test)} if test else {}), measure)
+        inputs = self.inputs_of(name, given) | ({"judged on": identify(test)} if test else {})
+        return self.ledger.remember(name, inputs, measure)
+
+    def _settings_in(self, name: str, given: Mapping[str, Any]) -> Settings:
+        """A run keeps the defaults of the release that began it."""
+        saved = saved_record(self.out / name)
+        return as_first_meant(_settings(given), saved["settings"]) if saved else _settings(given)
+
+    def inputs_of(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What decides a run's figures, wherever its files lie: the settings that differ from the paper's."""
+        settings, usual = as_json(self._settings_in(name, given)), as_json(Settings(method=""))
+        if settings["release"] != _settings(given).release:
+            _log.warning(f"{self.out / name} keeps an earlier release's defaults: for today's, give another --out")
+        inputs = {key: value for key, value in settings.items() if value != usual[key]}
+        return inputs | {key: identify(inputs[key]) for key in ("data", "test") if key in inputs}
 
     def plan(self, data: str, system: str, seed: int, **changes: Any) -> tuple[str, dict[str, Any]]:
         """The folder's name and the settings of one of `paper.SYSTEMS`. `changes` may hold another `model` or `lam`."""
         given: dict[str, Any] = self.settings | paper.SYSTEMS[system][1] | {"seed": seed}
         if (epochs := given.pop("prompt_epochs", None)) is not None and system == "nfl-pt":
             given["epochs"] = epochs
-        usual = PRESETS[given["preset"]].get(system, {}).get("lam", Settings.lam)
+        usual = self._settings_in(f"{data}/{system}/seed-{seed}", given).lam
         name = system
         if changes.get("model", given["model"]) != given["model"]:
             name += "-" + Path(changes["model"]).name
@@ -115,13 +130,6 @@ class Study:
 def _settings(given: Mapping[str, Any]) -> Settings:
     source = {"run": "finetune"} if given["method"] == "dfr" else {}  # stands in until that run has a folder
     return make_settings(**(source | {name: value for name, value in given.items() if name != "data_set"}))
-
-
-def inputs_of(given: Mapping[str, Any]) -> dict[str, Any]:
-    """What decides a run's figures, wherever its files lie: the settings that differ from the paper's."""
-    settings, usual = as_json(_settings(given)), as_json(Settings(method=""))
-    inputs = {name: value for name, value in settings.items() if value != usual[name]}
-    return inputs | {name: identify(inputs[name]) for name in ("data", "test") if name in inputs}
 
 
 def identify(source: str) -> str:

@@ -1,4 +1,7 @@
+import json
 import os
+import runpy
+import sys
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
@@ -8,7 +11,8 @@ import pytest
 import cells
 import reproduce
 import tuning
-from conftest import metrics_of, reviews, write_csv
+from conftest import ROOT, metrics_of, reviews, write_csv
+from nflkit import settings
 from nflkit.settings import make_settings
 from nflkit.sources import FileFormat, load_dataset
 from yardstick import yardstick
@@ -64,6 +68,24 @@ def test_the_ledger_outlives_the_run_folders_but_not_a_change_of_settings(scale,
     assert not list(Path("elsewhere").rglob("run.json"))
     output(reproduce, *argv, "--out", "elsewhere", "--epochs", 2)
     assert len(Path("kept.jsonl").read_text().splitlines()) == 2
+
+
+def test_a_run_of_the_first_release_is_recorded_with_its_own_settings(scale, output, monkeypatch):
+    argv = ("table5", *scale, "--data", "jigsaw", "--systems", "nfl-cp", "--ledger", "kept.jsonl")
+    with monkeypatch.context() as patch:
+        patch.setattr(settings, "_RELEASE", 1)
+        table = output(reproduce, *argv)
+    Path("kept.jsonl").unlink()
+    assert output(reproduce, *argv) == table
+    output(reproduce, *argv, "--out", "fresh")
+    assert [json.loads(line)["inputs"]["lam"] for line in Path("kept.jsonl").read_text().splitlines()] == [1, 100]
+
+
+def test_the_released_name_of_the_planted_word_trials_still_runs(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["audit.py", "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(str(ROOT / "experiments/audit.py"), run_name="__main__")
+    assert "--jigsaw" in capsys.readouterr().out
 
 
 def test_the_practical_preset_is_among_the_candidates():
