@@ -31,8 +31,9 @@ def build(peer: str, task: str, setup: Setup) -> Callable[[Texts], Any]:
         cpu.keep_freed_memory()
     bf16, training = setup.runtime.bf16 and not recipe, task not in ("predict", "vocabulary")
     frozen_type = torch.bfloat16 if bf16 else torch.float32
-    plain_attention = recipe or (best and device.type == "cpu" and (training or bf16))
-    dropout = cpu.FastDropout([0]) if best and device.type == "cpu" else nullcontext()
+    cpu_tricks = best and device.type == "cpu"
+    plain_attention = recipe or (cpu_tricks and (training or bf16))
+    dropout = cpu.FastDropout([0]) if cpu_tricks else nullcontext()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
