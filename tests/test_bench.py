@@ -157,8 +157,12 @@ def test_the_interval_holds_the_true_ratio_19_times_in_20(shared, own):
     assert np.mean(held) == pytest.approx(0.95, abs=0.025)
 
 
-@pytest.mark.parametrize("degrees", [1, 1.5, 2.5, 4, 8, 12, 100])
-def test_students_t(degrees):
+def test_students_t():
+    assert all(pairs._student_t(n) == pytest.approx(stats.t.ppf(0.975, n), abs=0.01) for n in (4, 8, 12, 100))
+
+
+@pytest.mark.parametrize("degrees", [1, 1.5, 2.5])
+def test_students_t_for_few_degrees(degrees):
     assert pairs._student_t(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=0.03)
 
 
