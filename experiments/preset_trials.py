@@ -6,7 +6,7 @@ import paper
 import tuning
 from cells import ACCURACIES, accuracy_cells, markdown, spread
 from nflkit import data
-from nflkit.settings import as_flags
+from nflkit.settings import PRESETS, as_flags
 from nflkit.sources import FileFormat, load_dataset, load_examples
 from shorten import write_rows
 from study import Study
@@ -67,13 +67,15 @@ def sizes(study: Study) -> str:
     _, test = tuning.split(everything)
     held_out = set(test)
     others = [example for example in everything if example not in held_out]
+    changed = [method for method in _TRAINED if PRESETS["practical"][method] != PRESETS["practical-1"][method]]
     rows = [["rows", "method", "practical", "practical-1"]]
     for size in (500, 20_000):
         common = _held_out(study, f"sizes/{size}", data.sample(others, size, 0, "sizes"), test)
-        for method in study.among(_TRAINED):
+        common |= {"model": study.small_model, "max_length": 64}  # about as long as the longest held-out rows
+        for method in study.among(changed):
             cells = []
             for preset in ("practical", "practical-1"):
-                given = common | {"method": method, "preset": preset, "model": study.small_model}
+                given = common | {"method": method, "preset": preset}
                 metrics = study.figures(f"sizes/{size}/{method}-{preset}/seed-{common['seed']}", given)
                 cells.append(spread([metrics["biased_accuracy"]]))
             rows.append([f"{size:,}", method, *cells])
