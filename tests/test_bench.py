@@ -157,6 +157,15 @@ def test_the_interval_holds_the_true_ratio_19_times_in_20(shared, own):
     assert np.mean(held) == pytest.approx(0.95, abs=0.025)
 
 
+def test_stopping_on_a_narrow_interval_does_not_spoil_it():
+    rng, held = np.random.default_rng(0), []
+    for _ in range(1000):
+        timed = pairs.time_rounds(noisy(rng, 1, 0.08), noisy(rng, 1.3, 0.08), seconds=200)
+        ours, theirs = np.sum(timed, axis=0)
+        held.append(abs(np.log(theirs / ours / 1.3)) <= pairs.margin(timed))
+    assert np.mean(held) == pytest.approx(0.95, abs=0.025)
+
+
 def test_students_t():
     assert all(pairs._student_t(n) == pytest.approx(stats.t.ppf(0.975, n), abs=0.01) for n in (4, 8, 12, 100))
 
@@ -166,7 +175,7 @@ def test_students_t_for_few_degrees(degrees):
     assert pairs._student_t(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=0.03)
 
 
-@pytest.mark.parametrize(("noise", "seconds", "rounds"), [(0.001, 1e9, 3), (0.3, 0, 2), (0.3, 95, 5)])
+@pytest.mark.parametrize(("noise", "seconds", "rounds"), [(0.001, 1e9, 4), (0.3, 0, 2), (0.3, 95, 5)])
 def test_rounds_go_on_until_the_interval_is_narrow_or_the_time_is_up(noise, seconds, rounds):
     rng = np.random.default_rng(0)
     assert len(pairs.time_rounds(noisy(rng, 1, noise), noisy(rng, 1, noise), seconds)) == rounds * TURNS

@@ -28,7 +28,7 @@ def time_rounds(ours: TakeTurn, theirs: TakeTurn, seconds: float) -> list[Pair]:
         rounds = len(pairs) // TURNS
         if rounds >= 2 and sum(map(sum, pairs)) >= seconds:
             return pairs
-        if rounds >= 3 and margin(pairs) <= AIM:  # two rounds agree too often by chance
+        if rounds >= 4 and margin(pairs) <= AIM:  # fewer rounds agree too often by chance
             return pairs
 
 
