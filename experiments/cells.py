@@ -26,3 +26,7 @@ def spread(values: Iterable[float | None], scale: float = 100, digits: int = 1) 
 def accuracy_cells(metrics: list[dict[str, Any]]) -> list[str]:
     keys = ("biased_accuracy", "robust_accuracy", "gap", "worst_group_accuracy")
     return [spread(m[key] for m in metrics) for key in keys]
+
+
+def robust_by_seed(metrics: list[dict[str, Any]]) -> str:
+    return ", ".join(spread([m["robust_accuracy"]]) for m in metrics)

@@ -4,7 +4,7 @@ from typing import Any
 
 import paper
 import tuning
-from cells import ACCURACIES, accuracy_cells, markdown, spread
+from cells import ACCURACIES, accuracy_cells, markdown, robust_by_seed, spread
 from nflkit import data
 from nflkit.settings import PRESETS, as_flags
 from nflkit.sources import FileFormat, load_dataset, load_examples
@@ -22,8 +22,7 @@ def demo(study: Study) -> str:
         plans = [study.plan("demo", system, seed) for seed in study.seeds]
         own = [study.figures(*plan) for plan in plans]
         real = [study.figures(*plan, test=study.file("amazon_short_test.csv")) for plan in plans]
-        by_seed = [", ".join(spread([m["robust_accuracy"]]) for m in metrics) for metrics in (own, real)]
-        rows.append([paper.SYSTEMS[system][0], *accuracy_cells(own), *by_seed])
+        rows.append([paper.SYSTEMS[system][0], *accuracy_cells(own), robust_by_seed(own), robust_by_seed(real)])
     return markdown(rows)
 
 

@@ -69,10 +69,10 @@ class Study:
 
         def measure() -> dict[str, Any]:
             run = self.train(name, given)
-            metrics = run.metrics
+            metrics = {"macro_f1": None} | run.metrics  # the first release had no macro F1
             if test:  # its labels may have other names, in the same order
                 metrics |= evaluate(run, read_labelled(test, FileFormat())[0], self.runtime)
-            return {key: metrics.get(key) for key in (*_KEPT, "cancelled")}  # the first release had no macro F1
+            return {key: metrics[key] for key in (*_KEPT, "cancelled")}
 
         inputs = self.inputs_of(name, given) | ({"judged on": identify(test)} if test else {})
         return self.ledger.remember(name, inputs, measure)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import paper
-from cells import ACCURACIES, accuracy_cells, markdown, spread
+from cells import ACCURACIES, accuracy_cells, markdown, robust_by_seed, spread
 from nflkit import data as examples
 from nflkit import plots, shortcuts, terminal
 from nflkit.checkpoint import open_model
@@ -58,12 +58,13 @@ def table4(study: Study) -> str:
 
 def table5(study: Study) -> str:
     """Table 5: accuracy, in percent"""
-    rows = [["data", "system", *ACCURACIES, "paper's biased / robust"]]
+    rows = [["data", "system", *ACCURACIES, "robust, by seed", "paper's biased / robust"]]
     for data in study.planted:
         # With a short preset, fine-tuning has a second row. The paper's figure is that of the authors' recipe.
         is_short = study.settings["preset"] != "paper"
         for system in study.among([*(["recipe"] if is_short else []), *paper.TABLE_5]):
-            ours = accuracy_cells(study.metrics(data, system))
+            metrics = study.metrics(data, system)
+            ours = [*accuracy_cells(metrics), robust_by_seed(metrics)]
             theirs = paper.TABLE_5.get(system, paper.TABLE_5["finetune"])
             rows.append([paper.DATA_SETS[data], paper.SYSTEMS[system][0], *ours, "{} / {}".format(*theirs[data])])
     return markdown(rows)

@@ -14,7 +14,8 @@ import tuning
 from conftest import ROOT, metrics_of, reviews, write_csv
 from nflkit import settings
 from nflkit.settings import make_settings
-from nflkit.sources import FileFormat, load_dataset
+from nflkit.sources import FileFormat, load_dataset, load_examples
+from study import Study
 from yardstick import yardstick
 
 
@@ -48,6 +49,7 @@ def test_a_row_holds_the_mean_and_spread_beside_the_papers_figure(scale, output)
     robust = [100 * metrics_of(f"out/quick/jigsaw/dfr-100/seed-{seed}")["robust_accuracy"] for seed in (1, 2)]
     row = next(line for line in table.splitlines() if "DFR 100%" in line).split(" | ")
     assert (row[3], row[-1]) == (f"{fmean(robust):.1f} ± {stdev(robust):.1f}", "85.9 / 78.0 |")
+    assert row[-2] == f"{robust[0]:.1f}, {robust[1]:.1f}"
 
 
 def test_mistakes_are_refused_before_any_training(scale, refusal):
@@ -92,6 +94,33 @@ def test_the_practical_preset_is_among_the_candidates():
     for method, candidates in tuning.CANDIDATES.items():
         practical = make_settings(method)
         assert any(replace(make_settings(method, "paper", **c), preset="practical") == practical for c in candidates)
+
+
+@pytest.mark.parametrize(("item", "runs"), [("candidates", 30), ("sizes", 8)])
+def test_a_preset_is_judged_on_training_rows_that_it_never_learnt_from(item, runs, output, monkeypatch):
+    def texts(file):
+        return {example.text for example in load_examples(file, FileFormat(), 0).train}
+
+    def figures(study, name, given):
+        trials.append((texts(given["data"]), texts(given["test"])))
+        assert not {plant.split("=")[0] for plant in given["plant"]} & {"book", "movie"}
+        return dict.fromkeys(("biased_accuracy", "robust_accuracy", "gap", "worst_group_accuracy"), 0.5)
+
+    trials, rows = [], [(f"{'story' if i % 3 else 'toy'} number {i}", i % 2) for i in range(900)]
+    write_csv("amazon_train.csv", rows)
+    for part in ("train", "test"):
+        write_csv(f"amazon_short_{part}.csv", reviews(20, 0))
+    monkeypatch.setattr(Study, "figures", figures)
+    output(reproduce, item, "--short", ".", "--data", "amazon")
+    assert len(trials) == runs
+    for learnt, judged in trials:
+        assert (len(learnt), len(judged)) == (300, 600)
+        assert learnt | judged == {text for text, _ in rows}
+
+
+def test_the_choice_is_the_most_robust_of_those_near_the_best_biased_accuracy():
+    results = [(0.95, 0.80), (0.94, 0.85), (0.92, 0.91)]
+    assert tuning.choose([{"biased_accuracy": biased, "robust_accuracy": robust} for biased, robust in results]) == 1
 
 
 def test_the_demo_corpus_has_its_stated_size_and_hardness():
