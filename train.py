@@ -239,7 +239,7 @@ def make_parser() -> cli.Parser:
 
     add = parser.add_argument_group("training (defaults come from the preset)").add_argument
     add("--preset", choices=list(PRESETS), default="practical", help="practical (default) learns in few steps")
-    add("--epochs", type=int, metavar="N", help="passes over the training rows; the best is kept")
+    add("--epochs", type=int, metavar="N", help="passes over the rows; the best is kept (default: more for few rows)")
     add("--batch-size", type=int, metavar="N", help="texts in a step, over all processes")
     add("--lambda", type=float, dest="lam", metavar="X", help="the weight of the NFL-CO or NFL-CP penalty")
     add("--prompts", type=int, metavar="N", help="NFL-PT's keys and values in each layer")

@@ -1,12 +1,13 @@
 """The tables behind the `practical` preset and the demo corpus. A docstring is its table's title."""
 
+from dataclasses import replace
 from typing import Any
 
 import paper
 import tuning
 from cells import ACCURACIES, accuracy_cells, markdown, robust_by_seed, spread
 from nflkit import data
-from nflkit.settings import PRESETS, as_flags
+from nflkit.settings import as_flags, epochs_for, make_settings
 from nflkit.sources import FileFormat, load_dataset, load_examples
 from shorten import write_rows
 from study import Study
@@ -60,22 +61,26 @@ def candidates(study: Study) -> str:
     return markdown(rows)
 
 
+def _presets_differ(method: str, rows: int) -> bool:
+    new, old = make_settings(method), make_settings(method, "practical-1")
+    return replace(new, preset=old.preset, epochs=epochs_for(new, rows)) != old
+
+
 def sizes(study: Study) -> str:
-    """Biased accuracy of the practical preset and of the first release's, with few and with many rows"""
+    """Biased accuracy of the practical preset and of the first release's, where they differ, with few and many rows"""
     everything = load_examples(study.file("amazon_train.csv"), FileFormat(), 0).train
     _, test = tuning.split(everything)
     held_out = set(test)
     others = [example for example in everything if example not in held_out]
-    changed = [method for method in _TRAINED if PRESETS["practical"][method] != PRESETS["practical-1"][method]]
-    rows = [["rows", "method", "practical", "practical-1"]]
-    for size in (500, 20_000):
+    rows = [["rows", "seeds", "method", "practical", "practical-1"]]
+    for size, seeds in ((500, study.seeds), (20_000, study.seeds[:1])):
         common = _held_out(study, f"sizes/{size}", data.sample(others, size, 0, "sizes"), test)
         common |= {"model": study.small_model, "max_length": 64}  # about as long as the longest held-out rows
-        for method in study.among(changed):
+        for method in study.among([method for method in _TRAINED if _presets_differ(method, size)]):
             cells = []
             for preset in ("practical", "practical-1"):
-                given = common | {"method": method, "preset": preset}
-                metrics = study.figures(f"sizes/{size}/{method}-{preset}/seed-{common['seed']}", given)
-                cells.append(spread([metrics["biased_accuracy"]]))
-            rows.append([f"{size:,}", method, *cells])
+                name, given = f"sizes/{size}/{method}-{preset}", common | {"method": method, "preset": preset}
+                metrics = [study.figures(f"{name}/seed-{seed}", given | {"seed": seed}) for seed in seeds]
+                cells.append(spread(m["biased_accuracy"] for m in metrics))
+            rows.append([f"{size:,}", str(len(seeds)), method, *cells])
     return markdown(rows)

@@ -18,7 +18,7 @@ from nflkit.features import grouped_features, parse_for_release
 from nflkit.further_metrics import further_metrics
 from nflkit.nfl import FROZEN_ENCODER, Classifier
 from nflkit.runtime import Runtime
-from nflkit.settings import Settings, as_first_meant
+from nflkit.settings import Settings, as_first_meant, epochs_for
 from nflkit.sources import Dataset, FileFormat, label_key, load_dataset, parse_plants, plant_specs
 from nflkit.state import State, load_state, save_state
 from nflkit.stress import favoured_labels
@@ -71,7 +71,8 @@ class Job:
             raise UserError(
                 f"--max-length {self.max_length} is more than {settings.model} takes: give {longest} or less"
             )
-        self.settings = replace(settings, plant=specs, max_length=self.max_length)
+        epochs = epochs_for(settings, len(self.examples))
+        self.settings = replace(settings, plant=specs, max_length=self.max_length, epochs=epochs)
         self.record = runs.describe(self.settings, self.base, self.labels, dataset.digest(), self.source)
         if saved:
             folders.check_same(folder, saved, self.record)

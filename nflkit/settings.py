@@ -85,6 +85,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     # What "practical" meant in the first release. Its stopped runs resume with these values, so they never change.
     "practical-1": _PRACTICAL_1,
 }
+# With few rows, the practical preset adds epochs until it has gone through so many texts, or has so many epochs.
+_FEWEST_TEXTS, _MOST_EPOCHS = 3000, 10
 _RANGES = {
     "epochs": (1, 100_000),
     "batch_size": (1, 65_536),
@@ -160,6 +162,15 @@ def as_first_meant(settings: Settings, saved: dict[str, Any]) -> Settings:
     now, then = (vars(_defaults(settings.method, settings.preset, r)) for r in (settings.release, release))
     untouched = [name for name in settings.defaulted - {"release"} if getattr(settings, name) == now[name]]
     return replace(settings, release=release, **{name: then[name] for name in untouched})
+
+
+def epochs_for(settings: Settings, rows: int) -> int:
+    """The epochs for a data set of so many rows. Two epochs of a few hundred rows are too few steps to learn from."""
+    usual = PRESETS["practical"].get(settings.method, {}).get("epochs")
+    left_to_us = "epochs" in settings.defaulted and settings.epochs == usual
+    if left_to_us and settings.preset == "practical" and settings.release > 1:
+        return max(settings.epochs, min(_MOST_EPOCHS, math.ceil(_FEWEST_TEXTS / rows)))
+    return settings.epochs
 
 
 def make_settings(method: str, preset: str = "practical", **given: Any) -> Settings:

@@ -96,7 +96,7 @@ def test_the_practical_preset_is_among_the_candidates():
         assert any(replace(make_settings(method, "paper", **c), preset="practical") == practical for c in candidates)
 
 
-@pytest.mark.parametrize(("item", "runs"), [("candidates", 30), ("sizes", 8)])
+@pytest.mark.parametrize(("item", "runs"), [("candidates", 30), ("sizes", 28)])
 def test_a_preset_is_judged_on_training_rows_that_it_never_learnt_from(item, runs, output, monkeypatch):
     def texts(file):
         return {example.text for example in load_examples(file, FileFormat(), 0).train}

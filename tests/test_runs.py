@@ -106,6 +106,14 @@ def test_resume_finds_the_stopped_run_with_the_same_settings(flags, trained, mon
     assert_same_run("out/nfl-pt", unbroken)
 
 
+def test_the_epochs_that_few_rows_got_are_saved_and_resumed(tiny, files, monkeypatch, refusal):
+    argv = ["--method", "finetune", "--model", tiny["roberta"], "--data", files[0], "--limit", "60", "--resume"]
+    interrupted(monkeypatch, argv, step=7)
+    assert "--epochs was 10" in refusal(train, *argv, "--epochs", 2)
+    train.main(argv)
+    assert len(metrics_of("out/finetune")["history"]) == 10
+
+
 def test_dfr_keeps_its_sources_test_rows_and_knows_its_source(tiny, files, refusal):
     for seed in (0, 1):
         train.main(["--method", "finetune", "--model", tiny["bert"], "--data", files[0], "--lr", f"{seed + 1}e-3"])

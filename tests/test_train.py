@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from safetensors.torch import load_file
 from conftest import KINDS, LONGER, PLANT, THINGS, metrics_of, reviews, write_csv
 from nflkit import train
 from nflkit.runs import open_run
-from nflkit.settings import make_settings
+from nflkit.settings import epochs_for, make_settings
 
 METHODS = ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt"]
 
@@ -24,6 +25,28 @@ def test_every_method_trains_on_every_encoder(trained, method, kind):
     assert sum(group["count"] for group in metrics["groups"]) == sum(
         "book" in t or "movie" in t for t, _ in reviews(80, 2)
     )
+
+
+@pytest.mark.parametrize("method", ["finetune", "nfl-co", "nfl-cp", "nfl-pt"])
+def test_the_practical_preset_gives_few_rows_more_epochs(method):
+    epochs = [epochs_for(make_settings(method), rows) for rows in (4, 300, 500, 1499, 1500, 20_000)]
+    assert epochs == [10, 10, 6, 3, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        make_settings("nfl-pt", epochs=2),
+        replace(make_settings("nfl-pt"), epochs=1),
+        make_settings("nfl-cp", "practical-1"),
+        make_settings("nfl-cp", "paper"),
+        make_settings("nfl-cp", release=1),
+        make_settings("nfl-f"),
+        make_settings("dfr", run="finetuned"),
+    ],
+)
+def test_other_epochs_stay_as_they_are_with_few_rows(settings):
+    assert epochs_for(settings, 100) == settings.epochs
 
 
 def test_fine_tuning_learns_the_task(trained):
