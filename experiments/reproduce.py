@@ -17,6 +17,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+import length_control
 import paper
 import preset_trials
 import shortcut_trials
@@ -42,7 +43,7 @@ _OF_THE_PAPER = [tables.table2, tables.table3, tables.table4, tables.table5, tab
 _OF_THE_PAPER += [tables.figure1, tables.figure3, tables.figure4, tables.figure5, tables.ranks, tables.debias]
 _TRIALS = [preset_trials.demo, preset_trials.yardstick, preset_trials.candidates, preset_trials.sizes]
 _TRIALS += [shortcut_trials.audits, shortcut_trials.news, shortcut_trials.emotions]
-_TRIALS += [shortcut_trials.harm, shortcut_trials.reliance]
+_TRIALS += [shortcut_trials.harm, shortcut_trials.reliance, length_control.lengths]
 _ITEMS: dict[str, Callable[[Study], str]] = {function.__name__: function for function in _OF_THE_PAPER + _TRIALS}
 _log = logging.getLogger("nfl")
 

@@ -12,7 +12,9 @@ import cells
 import reproduce
 import tuning
 from conftest import ROOT, metrics_of, reviews, write_csv
+from length_control import matched_rows
 from nflkit import settings
+from nflkit.data import Example
 from nflkit.settings import make_settings
 from nflkit.sources import FileFormat, load_dataset, load_examples
 from study import Study
@@ -121,6 +123,24 @@ def test_a_preset_is_judged_on_training_rows_that_it_never_learnt_from(item, run
 def test_the_choice_is_the_most_robust_of_those_near_the_best_biased_accuracy():
     results = [(0.95, 0.80), (0.94, 0.85), (0.92, 0.91)]
     assert tuning.choose([{"biased_accuracy": biased, "robust_accuracy": robust} for biased, robust in results]) == 1
+
+
+def test_each_harmless_row_with_the_word_is_matched_by_one_of_its_length_without():
+    harmless = ["people a b", "a People c", "a", "a b c", "a b c d", "a b c d e f"]
+    examples = [Example(text, 0) for text in harmless] + [Example("people", 1), Example("x y z", 1)]
+    assert [example.text for example in matched_rows(examples)] == ["a b c", "a b c d"]
+
+
+def test_the_words_cost_is_the_accuracy_without_it_less_that_with_it(tiny, output):
+    rows = [(text.replace("toy", "people"), label) for text, label in reviews(200, 1)]
+    for part in ("train", "test"):
+        write_csv(f"jigsaw_{part}.csv", rows)
+    scale = ("--short", ".", "--data", "jigsaw", "--model", tiny["roberta"], "--epochs", 1, "--seeds", 0)
+    table = output(reproduce, "lengths", *scale, "--systems", "nfl-pt")
+    with_word, without, cost = map(float, table.strip(" |\n").split(" | ")[-3:])
+    group = metrics_of("out/short/jigsaw/nfl-pt/seed-0")["groups"][0]
+    assert (group["word"], group["label"]) == ("people", "negative")
+    assert (with_word, cost) == pytest.approx((100 * group["accuracy"], without - with_word), abs=0.11)
 
 
 def test_the_demo_corpus_has_its_stated_size_and_hardness():
