@@ -37,7 +37,7 @@ def warn_of_unpredicted(truth: Sequence[int], predictions: Sequence[int], labels
         problem = f"never predicts {listed(never)}"
         if len(set(predictions)) == 1 and len(predictions) > 1:
             problem = f"predicts only one class, {labels[predictions[0]]!r}"
-        log.warning(f"{model} {problem}: train with more rows, more --epochs or --class-weights balanced")
+        log.warning(f"{model} {problem}: try more rows, more --epochs, another --seed or --class-weights balanced")
 
 
 def interval(share: float, rows: int) -> tuple[float, float]:
