@@ -55,9 +55,11 @@ def candidates(study: Study) -> str:
             study.figures(f"tuning/{method}-{i}/seed-{common['seed']}", common | candidate | {"method": method})
             for i, candidate in enumerate(tuning.CANDIDATES[method])
         ]
+        ruled_out = tuning.RULED_OUT.get(method, [])
+        verdicts = dict.fromkeys(ruled_out, "ruled out") | {tuning.choose(results, ruled_out): "chosen"}
         for i, changes in enumerate(tuning.CHANGES[method]):
             flags = " ".join(map(str, as_flags(changes)))
-            rows.append([method, flags, *accuracy_cells([results[i]]), "chosen" if i == tuning.choose(results) else ""])
+            rows.append([method, flags, *accuracy_cells([results[i]]), verdicts.get(i, "")])
     return markdown(rows)
 
 

@@ -65,6 +65,9 @@ CHANGES: dict[str, list[dict[str, Any]]] = {
     ],
 }
 CANDIDATES = {method: [_BASE | change for change in changes] for method, changes in CHANGES.items()}
+# The indices of candidates that can fail to learn. With roberta-base on the part of Jigsaw, NFL-CP's fifth gives every
+# text the same features with one seed in three: its biases are too fast for its slow head.
+RULED_OUT = {"nfl-cp": [4]}
 
 
 def split(examples: Sequence[data.Example]) -> tuple[list[data.Example], list[data.Example]]:
@@ -76,8 +79,9 @@ def split(examples: Sequence[data.Example]) -> tuple[list[data.Example], list[da
     return with_word[450:] + others[150:1050], with_word[:450] + others[:150]
 
 
-def choose(results: Sequence[dict[str, Any]]) -> int:
+def choose(results: Sequence[dict[str, Any]], ruled_out: Sequence[int] = ()) -> int:
     """The index of the most robust candidate, among those within 2 points of the best biased accuracy."""
-    floor = max(metrics["biased_accuracy"] for metrics in results) - MOST_BIASED_LOSS
-    allowed = [i for i, metrics in enumerate(results) if metrics["biased_accuracy"] >= floor]
+    stable = [i for i in range(len(results)) if i not in ruled_out]
+    floor = max(results[i]["biased_accuracy"] for i in stable) - MOST_BIASED_LOSS
+    allowed = [i for i in stable if results[i]["biased_accuracy"] >= floor]
     return max(allowed, key=lambda i: results[i]["robust_accuracy"])

@@ -77,11 +77,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     # About 7,000 steps at the paper's sizes. The authors give no rates for NFL-PT; these are ours.
     "paper": {"nfl-f": {"epochs": 20}, "nfl-pt": {"epochs": 100, "lr": 5e-3, "head_lr": 1e-3}},
     # A few hundred steps. experiments/tuning.py has the candidates, and the rule that chose among them.
-    "practical": _PRACTICAL_1
-    | {
-        "nfl-cp": _SHORT | {"lam": 100, "bias_lr": 2e-3, "head_lr": 1e-4, "batch_size": 16},
-        "nfl-pt": _SHORT | {"lr": 1e-2, "head_lr": 1e-4, "batch_size": 8},
-    },
+    "practical": _PRACTICAL_1 | {"nfl-pt": _SHORT | {"lr": 1e-2, "head_lr": 1e-4, "batch_size": 8}},
     # What "practical" meant in the first release. Its stopped runs resume with these values, so they never change.
     "practical-1": _PRACTICAL_1,
 }

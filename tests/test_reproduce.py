@@ -75,14 +75,15 @@ def test_the_ledger_outlives_the_run_folders_but_not_a_change_of_settings(scale,
 
 
 def test_a_run_of_the_first_release_is_recorded_with_its_own_settings(scale, output, monkeypatch):
-    argv = ("table5", *scale, "--data", "jigsaw", "--systems", "nfl-cp", "--ledger", "kept.jsonl")
+    argv = ("table5", *scale, "--data", "jigsaw", "--systems", "nfl-pt", "--ledger", "kept.jsonl")
     with monkeypatch.context() as patch:
         patch.setattr(settings, "_RELEASE", 1)
         table = output(reproduce, *argv)
     Path("kept.jsonl").unlink()
     assert output(reproduce, *argv) == table
     output(reproduce, *argv, "--out", "fresh")
-    assert [json.loads(line)["inputs"]["lam"] for line in Path("kept.jsonl").read_text().splitlines()] == [1, 100]
+    recorded = [json.loads(line)["inputs"] for line in Path("kept.jsonl").read_text().splitlines()]
+    assert [inputs["head_lr"] for inputs in recorded] == [1e-3, 1e-4]
 
 
 def test_the_released_name_of_the_planted_word_trials_still_runs(monkeypatch, capsys):
@@ -92,13 +93,13 @@ def test_the_released_name_of_the_planted_word_trials_still_runs(monkeypatch, ca
     assert "--jigsaw" in capsys.readouterr().out
 
 
-def test_the_practical_preset_is_among_the_candidates():
+def test_the_practical_preset_is_a_candidate_that_is_not_ruled_out():
     for method, candidates in tuning.CANDIDATES.items():
-        practical = make_settings(method)
-        assert any(replace(make_settings(method, "paper", **c), preset="practical") == practical for c in candidates)
+        as_presets = [replace(make_settings(method, "paper", **c), preset="practical") for c in candidates]
+        assert as_presets.index(make_settings(method)) not in tuning.RULED_OUT.get(method, [])
 
 
-@pytest.mark.parametrize(("item", "runs"), [("candidates", 30), ("sizes", 28)])
+@pytest.mark.parametrize(("item", "runs"), [("candidates", 30), ("sizes", 26)])
 def test_a_preset_is_judged_on_training_rows_that_it_never_learnt_from(item, runs, output, monkeypatch):
     def texts(file):
         return {example.text for example in load_examples(file, FileFormat(), 0).train}
@@ -122,7 +123,10 @@ def test_a_preset_is_judged_on_training_rows_that_it_never_learnt_from(item, run
 
 def test_the_choice_is_the_most_robust_of_those_near_the_best_biased_accuracy():
     results = [(0.95, 0.80), (0.94, 0.85), (0.92, 0.91)]
-    assert tuning.choose([{"biased_accuracy": biased, "robust_accuracy": robust} for biased, robust in results]) == 1
+    results = [{"biased_accuracy": biased, "robust_accuracy": robust} for biased, robust in results]
+    assert tuning.choose(results) == 1
+    assert tuning.choose(results, ruled_out=[1]) == 0
+    assert tuning.choose(results, ruled_out=[0, 1]) == 2
 
 
 def test_each_harmless_row_with_the_word_is_matched_by_one_of_its_length_without():
