@@ -152,12 +152,15 @@ def _defaults(method: str, preset: str, release: int) -> Settings:
 
 def as_first_meant(settings: Settings, saved: dict[str, Any]) -> Settings:
     """What the same command or call meant in the release that began the saved run, whose defaults were others."""
-    release = from_json(saved).release
+    begun = from_json(saved)
+    release = begun.release
     if not settings.defaulted or release not in _DEFAULT_DATA:
         return replace(settings, release=release)
     now, then = (vars(_defaults(settings.method, settings.preset, r)) for r in (settings.release, release))
     untouched = [name for name in settings.defaulted - {"release"} if getattr(settings, name) == now[name]]
-    return replace(settings, release=release, **{name: then[name] for name in untouched})
+    # A program may have set a value with dataclasses.replace that has since become the default. That value stays.
+    outdated = [name for name in untouched if getattr(settings, name) != getattr(begun, name)]
+    return replace(settings, release=release, **{name: then[name] for name in outdated})
 
 
 def epochs_for(settings: Settings, rows: int) -> int:

@@ -66,9 +66,15 @@ def test_a_released_state_keeps_its_own_defaults_through_a_second_stop(monkeypat
 
 
 def test_the_first_releases_bare_command_still_means_its_data_and_its_rates():
-    saved = json.loads(Path("nfl-pt/run.json").read_text())["settings"]
+    saved = json.loads(Path("nfl-pt/run.json").read_text())["settings"] | {"batch_size": 32}  # as with no flag
     then = as_first_meant(make_settings("nfl-pt"), saved)
     assert (then.data, then.epochs, then.batch_size, then.lr, then.head_lr) == ("reviews", 3, 32, 1e-2, 1e-3)
     assert (then.head, then.prompt_dropout) == ("roberta", 0)
     chosen = as_first_meant(replace(make_settings("nfl-pt", data="demo"), epochs=9), saved)
     assert (chosen.data, chosen.epochs) == ("demo", 9)
+
+
+def test_a_value_that_a_program_set_stays_though_it_is_now_the_default():
+    saved = json.loads(Path("nfl-pt/run.json").read_text())["settings"] | {"epochs": 2, "head_lr": 1e-4}
+    then = as_first_meant(replace(make_settings("nfl-pt"), epochs=2, head_lr=1e-4), saved)
+    assert (then.epochs, then.head_lr) == (2, 1e-4)
