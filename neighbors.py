@@ -275,7 +275,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             words = [clean_text(word, "--token") for word in args.token]
             analysis = Analysis(words, run or open_model(args.model or DEFAULT_MODEL), runtime, k, reference)
             reports = [analysis.report(q) for q in range(len(words))]
-            neighbor_report.print_neighbors(reports, run, args.top or args.k or 20, args.json)
+            neighbor_report.print_neighbors(reports, run, reference, args.top or args.k or 20, args.json)
             if args.plot:
                 plots.neighborhoods(analysis, args.plot)
 

@@ -114,4 +114,4 @@ def run_command(args: argparse.Namespace) -> None:
     elif len(runs) == 1:
         print(metrics_report.describe(results[0], runs[0], by_class=True))
     else:
-        print(metrics_report.side_by_side(results))
+        print(metrics_report.side_by_side(results, runs))

@@ -14,11 +14,34 @@ _MOST_COLUMNS = 12  # of a confusion matrix
 
 
 def describe(metrics: dict[str, Any], run: Run, by_class: bool) -> str:
-    planted = {plant.word.lower(): run.labels[plant.label] for plant in parse_plants(run.settings.plant, run.labels)}
+    planted = _planted(run)
     by_class = by_class and "per_class" in metrics  # the first release's runs have none
-    parts = [_figures(metrics, planted, by_class), _missing(metrics), _groups(metrics, planted), _stress(metrics)]
+    parts = [_shortcut(run), _figures(metrics, planted, by_class), _missing(metrics)]
+    parts += [_groups(metrics, planted), _stress(metrics)]
     parts += [_classes(metrics), _confusion(metrics)] if by_class else []
     return "\n\n".join(part for part in parts if part)
+
+
+def _planted(run: Run) -> dict[str, str]:
+    """The label of each planted word."""
+    return {plant.word.lower(): run.labels[plant.label] for plant in parse_plants(run.settings.plant, run.labels)}
+
+
+def _breaks_shortcut(group: dict[str, Any], planted: dict[str, str]) -> bool:
+    return bool(planted.get(group["word"].lower(), group["label"]) != group["label"])
+
+
+def _shortcut(run: Run) -> str:
+    pairs = [f"{shortened(word)} goes with {shortened(label)}" for word, label in _planted(run).items()]
+    if not pairs:
+        return ""
+    if run.settings.method == "dfr":
+        training = "This run's head learnt from unbiased rows."
+    elif run.settings.unbiased:
+        training = "This run learnt from unbiased rows."
+    else:
+        training = "The training rows follow it."
+    return printable(f"The shortcut: {', and '.join(pairs)}. {training}")
 
 
 def _percent(share: float | None) -> str:
@@ -36,7 +59,7 @@ def _figures(metrics: dict[str, Any], planted: dict[str, str], by_class: bool) -
         "accuracy": "on all test rows",
         "macro_f1": "",
         # With nothing planted, the biased accuracy is the accuracy.
-        "biased_accuracy": "on the test rows where the shortcut works, as it does in training" if planted else "",
+        "biased_accuracy": "on the test rows where the shortcut works" if planted else "",
         "robust_accuracy": f"on the test rows with {words}, each label counting equally",
         "gap": f"robust minus {'biased' if planted else 'overall'} accuracy: what the shortcut costs",
     }
@@ -72,7 +95,7 @@ def _groups(metrics: dict[str, Any], planted: dict[str, str]) -> str:
     for group in metrics["groups"]:
         word, label, count, accuracy = (group[key] for key in ("word", "label", "count", "accuracy"))
         notes = []
-        if planted.get(word.lower(), label) != label:
+        if _breaks_shortcut(group, planted):
             notes.append("breaks the shortcut")
         if group is min(metrics["groups"], key=lambda other: other["accuracy"]):
             notes.append("the worst group")
@@ -113,29 +136,41 @@ def _confusion(metrics: dict[str, Any]) -> str:
     return table([("true \\ predicted", *header), *rows])
 
 
-def side_by_side(results: Sequence[dict[str, Any]]) -> str:
+def side_by_side(results: Sequence[dict[str, Any]], runs: Sequence[Run]) -> str:
     """A column for each run. A figure that is a share of some rows has its 95% interval."""
-    columns = [_column(metrics) for metrics in results]
-    names = dict.fromkeys(name for column in columns for name in column)
-    rows = [[name, *(column.get(name, _percent(None)) for column in columns)] for name in names]
+    columns = []
+    marks: dict[str, str] = {}
+    for metrics, run in zip(results, runs, strict=True):
+        planted = _planted(run)
+        columns.append(_column(metrics, is_planted=bool(planted)))
+        marks |= {_group_name(g): "breaks the shortcut" for g in metrics["groups"] if _breaks_shortcut(g, planted)}
+    rows = [["", *(metrics["run"] for metrics in results), ""]]
+    for name in dict.fromkeys(name for column in columns for name in column):
+        rows.append([name, *(column.get(name, _percent(None)) for column in columns), marks.get(name, "")])
     notes = dict.fromkeys(_missing(metrics) for metrics in results)
-    parts = [table([["", *(metrics["run"] for metrics in results)], *rows]), "95% intervals are in brackets.", *notes]
-    return "\n\n".join(part for part in parts if part)
+    return "\n\n".join(part for part in (table(rows), "95% intervals are in brackets.", *notes) if part)
 
 
-def _column(metrics: dict[str, Any]) -> dict[str, str]:
+def _group_name(group: dict[str, Any]) -> str:
+    return f"with {shortened(group['word'])}, {group['label']}"
+
+
+def _column(metrics: dict[str, Any], is_planted: bool) -> dict[str, str]:
     def with_range(share: float, rows: int) -> str:
         return f"{_percent(share)} ({_range(share, rows)})"
 
     classes = metrics["per_class"]
     cells = {"accuracy": with_range(metrics["accuracy"], sum(figures["count"] for figures in classes.values()))}
-    cells |= {_name(key): _percent(metrics[key]) for key in ("macro_f1", "robust_accuracy") if metrics[key] is not None}
+    # With nothing planted, the biased accuracy is the accuracy.
+    keys = (["biased_accuracy"] if is_planted else []) + ["robust_accuracy", "worst_group_accuracy"]
+    cells |= {_name(key): _percent(metrics[key]) for key in keys if metrics[key] is not None}
+    for group in metrics["groups"]:
+        cells[_group_name(group)] = with_range(group["accuracy"], group["count"])
+    cells["macro F1"] = _percent(metrics["macro_f1"])
     for label, figures in list(classes.items())[:_MOST_CLASSES]:
         cells[f"{label}: precision"] = _percent(figures["precision"])
         cells[f"{label}: recall"] = with_range(figures["recall"], figures["count"])
         cells[f"{label}: F1"] = _percent(figures["f1"])
-    for group in metrics["groups"]:
-        cells[f"with {shortened(group['word'])}, {group['label']}"] = with_range(group["accuracy"], group["count"])
     for figures in metrics["stress"]:
         for change in ("removed", "inserted"):
             cells[f"with {shortened(figures['feature'])} {change}"] = _percent(figures[change])

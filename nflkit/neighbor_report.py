@@ -12,7 +12,9 @@ _CROWDED = 0.9  # a cosine that every shown neighbor of roberta-base passes
 _log = logging.getLogger("nfl")
 
 
-def print_neighbors(reports: list[dict[str, Any]], run: Run | None, most: int, as_json: bool) -> None:
+def print_neighbors(
+    reports: list[dict[str, Any]], run: Run | None, reference: Run | None, most: int, as_json: bool
+) -> None:
     if run and run.settings.method in FROZEN_ENCODER:
         _log.info(f"{run.settings.method} leaves the encoder as it was, so the score is 0 by construction")
     if as_json:
@@ -27,10 +29,14 @@ def print_neighbors(reports: list[dict[str, Any]], run: Run | None, most: int, a
             "So their size says little. It is the order that counts."
         )
     if run:
-        notes.append(
-            "Polarity is the label that a classifier gives to the entry alone. The spurious score and the shift\n"
-            "say how much the neighbors' polarity changed in training, from 0 to 100."
-        )
+        judge = printable(str((reference or run).folder))
+        notes += [
+            f"Polarity is the label that {judge} gives to the entry alone, with its probability.",
+            "The spurious score, from 0 to 100, is the mean change of polarity at each rank, in either direction.",
+            "The shift lets opposite changes cancel, so it says how far the neighbors moved towards one label.",
+        ]
+        if not reference:
+            notes.append("To compare two runs' figures, give both the same classifier with --reference RUN.")
     print("\n\n".join([*tables, "\n".join(notes)]).rstrip())
 
 

@@ -49,6 +49,22 @@ def test_runs_stand_side_by_side(trained, files, output):
     lines = output(predict, "--run", runs[0], "--run", runs[1], "--data", files[1], "--evaluate").splitlines()
     assert lines[0].split() == list(map(str, runs))
     assert all(f"{metrics_of(run)['accuracy']:.1%}" in lines[1] for run in runs)
+    for line, name in zip(lines[2:], ("biased accuracy", "robust accuracy", "worst group accuracy"), strict=False):
+        shares = [f"{metrics_of(run)[name.replace(' ', '_')]:.1%}" for run in runs]
+        assert line.split() == name.split() + shares
+    marked = [line.split("  ")[0] for line in lines if "breaks the shortcut" in line]
+    assert marked == ["with book, negative", "with movie, positive"]
+
+
+def test_the_report_says_whether_training_saw_the_shortcut(trained, files, output):
+    def first_line(run):
+        return output(predict, "--run", run, "--data", files[1], "--evaluate").splitlines()[0]
+
+    shortcut, biased = "The shortcut: book goes with positive, and movie goes with negative.", trained("finetune")
+    assert first_line(biased) == f"{shortcut} The training rows follow it."
+    assert first_line(trained("finetune", "--unbiased")) == f"{shortcut} This run learnt from unbiased rows."
+    output(train, "--method", "dfr", "--run", biased, "--fraction", 1, "--out", "dfr")
+    assert first_line("dfr") == f"{shortcut} This run's head learnt from unbiased rows."
 
 
 def test_equal_models_get_equal_stress_figures_whichever_watched_the_word(trained, output):

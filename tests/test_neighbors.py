@@ -145,8 +145,16 @@ def test_table_2s_neighbors_are_among_the_nearest_under_roberta_base():
 
 def test_the_table_explains_crowded_cosines(capsys):
     for cosine in (0.97, 0.5):
-        print_neighbors([{"token": "a", "before": [{"token": "b", "similarity": cosine}]}], None, 5, False)
+        print_neighbors([{"token": "a", "before": [{"token": "b", "similarity": cosine}]}], None, None, 5, False)
         assert ("It is the order that counts" in capsys.readouterr().out) == (cosine == 0.97)
+
+
+def test_the_table_names_the_run_that_judges_polarity(trained, output):
+    run, other = trained("finetune"), trained("nfl-f")
+    alone = output(neighbors, "--token", "movie", "--run", run)
+    assert f"the label that {run} gives" in alone and "--reference RUN" in alone
+    judged = output(neighbors, "--token", "movie", "--run", run, "--reference", other)
+    assert f"the label that {other} gives" in judged and "--reference RUN" not in judged
 
 
 @pytest.mark.parametrize("method", ["nfl-f", "nfl-pt"])
