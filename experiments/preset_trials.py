@@ -17,13 +17,16 @@ _TRAINED = ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt")
 
 
 def demo(study: Study) -> str:
-    """The demo corpus, and the same models on real reviews"""
-    rows = [["system", *ACCURACIES, "robust, by seed", "robust on short Amazon"]]
+    """The demo corpus"""
+    rows = [["system", *ACCURACIES, "robust, by seed"] + (["robust on short Amazon"] if study.shelf else [])]
     for system in study.among(("recipe", *_TRAINED, "ideal")):
         plans = [study.plan("demo", system, seed) for seed in study.seeds]
         own = [study.figures(*plan) for plan in plans]
-        real = [study.figures(*plan, test=study.file("amazon_short_test.csv")) for plan in plans]
-        rows.append([paper.SYSTEMS[system][0], *accuracy_cells(own), robust_by_seed(own), robust_by_seed(real)])
+        row = [paper.SYSTEMS[system][0], *accuracy_cells(own), robust_by_seed(own)]
+        if study.shelf:
+            real = [study.figures(*plan, test=study.file("amazon_short_test.csv")) for plan in plans]
+            row.append(robust_by_seed(real))
+        rows.append(row)
     return markdown(rows)
 
 

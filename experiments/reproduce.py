@@ -115,8 +115,9 @@ def _checked_items(asked: list[str], study: Study) -> list[str]:
     offered = _ITEMS if study.shelf else [function.__name__ for function in _OF_THE_PAPER]
     possible = [item for item in offered if "amazon" in study.files or not item.startswith("figure")]
     items = asked or [item for item in possible if item != "ranks"]  # Table 7 holds the ranks
+    possible += [] if study.shelf else ["demo"]  # its corpus is bundled
     if wrong := [item for item in items if item not in possible]:
-        needs = "figures need Amazon's data, and the tables beyond the paper need --short"
+        needs = "figures need Amazon's data, and the other tables need --short"
         raise UserError(f"cannot make {wrong[0]}: choose from {', '.join(possible)}; {needs}")
     if any(item.startswith("figure") for item in items):
         plots.check_target(study.out / "figure.png")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,7 +16,7 @@ from nflkit.folders import saved_record
 from nflkit.neighbors import Analysis
 from nflkit.runs import Run, open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import Settings, as_first_meant, as_json, make_settings
+from nflkit.settings import Settings, as_first_meant, as_json, epochs_for, make_settings
 from nflkit.sources import FileFormat, load_examples, read_labelled
 from nflkit.train import train
 
@@ -84,7 +84,8 @@ class Study:
 
     def inputs_of(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         """What decides a run's figures, wherever its files lie: the settings that differ from the paper's."""
-        settings, usual = as_json(self._settings_in(name, given)), as_json(Settings(method=""))
+        made = self._settings_in(name, given)
+        settings, usual = as_json(replace(made, epochs=_epochs(made))), as_json(Settings(method=""))
         if settings["release"] != _settings(given).release:
             _log.warning(f"{self.out / name} keeps an earlier release's defaults: for today's, give another --out")
         inputs = {key: value for key, value in settings.items() if value != usual[key]}
@@ -130,6 +131,14 @@ class Study:
 def _settings(given: Mapping[str, Any]) -> Settings:
     source = {"run": "finetune"} if given["method"] == "dfr" else {}  # stands in until that run has a folder
     return make_settings(**(source | {name: value for name, value in given.items() if name != "data_set"}))
+
+
+def _epochs(settings: Settings) -> int:
+    """The epochs that a run will take. The rows are counted only if their number can make a difference."""
+    if epochs_for(settings, rows=1) == settings.epochs:
+        return settings.epochs
+    rows = len(load_examples(settings.data, FileFormat.of(settings), settings.seed).train)
+    return epochs_for(settings, min(rows, settings.limit or rows))
 
 
 def identify(source: str) -> str:

@@ -1,7 +1,7 @@
 """How the `practical` preset is chosen: the candidates, the rows that judge them, and the rule.
 
 The rows all come from Amazon's training file, and the planted words are not the paper's. So no test file
-has a part in the choice.
+has a part in the rule. RULED_OUT names the one exception to it.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
 import json
 import os
 import runpy
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -72,6 +73,23 @@ def test_the_ledger_outlives_the_run_folders_but_not_a_change_of_settings(scale,
     assert not list(Path("elsewhere").rglob("run.json"))
     output(reproduce, *argv, "--out", "elsewhere", "--epochs", 2)
     assert len(Path("kept.jsonl").read_text().splitlines()) == 2
+
+
+def test_the_ledger_holds_the_epochs_that_few_rows_got(scale, output):
+    at = scale.index("--epochs")
+    argv = ("table5", *scale[:at], *scale[at + 2 :], "--data", "jigsaw", "--systems", "finetune", "--ledger", "kept")
+    output(reproduce, *argv)
+    output(reproduce, *argv, "--epochs", 2, "--out", "two")
+    recorded = [json.loads(line)["inputs"]["epochs"] for line in Path("kept").read_text().splitlines()]
+    trained = [len(metrics_of(f"{out}/jigsaw/finetune/seed-0")["history"]) for out in ("out/quick", "two")]
+    assert recorded == trained == [10, 2]
+
+
+def test_the_demo_table_needs_no_other_data(output):
+    ledger = shutil.copy(ROOT / "experiments/ledger.jsonl", ".")
+    table = output(reproduce, "demo", "--preset", "practical", "--systems", "nfl-pt", "--ledger", ledger)
+    assert "| NFL-PT |" in table and "Amazon" not in table
+    assert not list(Path("out").rglob("run.json"))
 
 
 def test_a_run_of_the_first_release_is_recorded_with_its_own_settings(scale, output, monkeypatch):
