@@ -115,7 +115,8 @@ def _checked_items(asked: list[str], study: Study) -> list[str]:
     offered = _ITEMS if study.shelf else [function.__name__ for function in _OF_THE_PAPER]
     possible = [item for item in offered if "amazon" in study.files or not item.startswith("figure")]
     items = asked or [item for item in possible if item != "ranks"]  # Table 7 holds the ranks
-    possible += [] if study.shelf else ["demo"]  # its corpus is bundled
+    if not study.shelf:
+        possible.append("demo")  # its corpus is bundled, but it is made only when asked for
     if wrong := [item for item in items if item not in possible]:
         needs = "figures need Amazon's data, and the other tables need --short"
         raise UserError(f"cannot make {wrong[0]}: choose from {', '.join(possible)}; {needs}")

@@ -16,7 +16,7 @@ _MOST_COLUMNS = 12  # of a confusion matrix
 def describe(metrics: dict[str, Any], run: Run, by_class: bool) -> str:
     planted = _planted(run)
     by_class = by_class and "per_class" in metrics  # the first release's runs have none
-    parts = [_shortcut(run), _figures(metrics, planted, by_class), _missing(metrics)]
+    parts = [_shortcut(run, planted), _figures(metrics, planted, by_class), _missing(metrics)]
     parts += [_groups(metrics, planted), _stress(metrics)]
     parts += [_classes(metrics), _confusion(metrics)] if by_class else []
     return "\n\n".join(part for part in parts if part)
@@ -31,8 +31,8 @@ def _breaks_shortcut(group: dict[str, Any], planted: dict[str, str]) -> bool:
     return bool(planted.get(group["word"].lower(), group["label"]) != group["label"])
 
 
-def _shortcut(run: Run) -> str:
-    pairs = [f"{shortened(word)} goes with {shortened(label)}" for word, label in _planted(run).items()]
+def _shortcut(run: Run, planted: dict[str, str]) -> str:
+    pairs = [f"{shortened(word)} goes with {shortened(label)}" for word, label in planted.items()]
     if not pairs:
         return ""
     if run.settings.method == "dfr":
@@ -166,7 +166,7 @@ def _column(metrics: dict[str, Any], is_planted: bool) -> dict[str, str]:
     cells |= {_name(key): _percent(metrics[key]) for key in keys if metrics[key] is not None}
     for group in metrics["groups"]:
         cells[_group_name(group)] = with_range(group["accuracy"], group["count"])
-    cells["macro F1"] = _percent(metrics["macro_f1"])
+    cells[_name("macro_f1")] = _percent(metrics["macro_f1"])
     for label, figures in list(classes.items())[:_MOST_CLASSES]:
         cells[f"{label}: precision"] = _percent(figures["precision"])
         cells[f"{label}: recall"] = with_range(figures["recall"], figures["count"])
