@@ -82,17 +82,23 @@ class Classifier(nn.Module):
             return self.head(features.float())
 
 
-def output_penalty(hidden: Tensor, initial: Tensor, batch: Batch) -> Tensor:
-    """NFL-CO's penalty for each text, [N], from the last layers [R, W, D] of M_θ and of M_θ₀."""
-    texts = torch.arange(len(batch.first), device=hidden.device)
-    in_text = batch.segments.flatten() == texts[:, None]  # [N, R·W]; padding is in no text
+def output_penalty(hidden: Tensor, initial: Tensor, batch: Batch | Tensor) -> Tensor:
+    """NFL-CO's penalty for each text, [N], from the last layers [R, W, D] of M_θ and of M_θ₀.
+
+    With one text in each row, as transformers has them, give the attention mask in place of a Batch.
+    """
     # Eq. 2:  Σ_m cos-dist(M_θ(w_m), M_θ₀(w_m)), over the tokens w_m of a text
     distance = 1 - F.cosine_similarity(hidden.float(), initial.float(), dim=-1)  # [R, W]
-    total = (in_text * distance.flatten()).sum(1)
-    return total / in_text.sum(1)  # the authors' code takes the mean over tokens, where the paper prints the sum
+    if isinstance(batch, Tensor):
+        in_text = batch
+    else:
+        texts = torch.arange(len(batch.first), device=hidden.device)
+        in_text, distance = batch.segments.flatten() == texts[:, None], distance.flatten()  # [N, R·W] and [R·W]
+    # The authors' code takes the mean over tokens, where the paper prints the sum. Padding is in no text.
+    return (in_text * distance).sum(1) / in_text.sum(1)
 
 
-def constrained_weights(encoder: Encoder) -> list[Tensor]:
+def constrained_weights(encoder: nn.Module) -> list[Tensor]:
     """The θ of Eq. 3. As in the authors' code, biases and LayerNorms stay free."""
     return [module.weight for module in encoder.modules() if isinstance(module, nn.Linear | nn.Embedding)]
 

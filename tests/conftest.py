@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -107,6 +108,12 @@ def make_checkpoint(kind, folder):
     else:
         model.save_pretrained(folder)
     return str(folder)
+
+
+def program_of(page, model):
+    """A page's Python snippets as one program, with another model in place of the default one."""
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    return "\n".join(snippets).replace('"FacebookAI/roberta-base"', repr(model))
 
 
 def real_model(name):
