@@ -14,10 +14,11 @@ NATURAL = {"amazon": (), "jigsaw": ("gay", "black", "Canada"), "sst2": ("spielbe
 SYSTEMS: dict[str, tuple[str, dict[str, Any]]] = {
     "finetune": ("fine-tune", {"method": "finetune"}),
     "recipe": ("fine-tune, the authors' recipe", {"method": "finetune", "preset": "paper"}),
-    "nfl-f": ("NFL-F", {"method": "nfl-f"}),
+    "default-rate": ("fine-tune, the preset's rate", {"method": "finetune", "lr": None}),
+    "nfl-f": ("NFL-F", {"method": "nfl-f", "lr": None, "batch_size": None}),
     "nfl-co": ("NFL-CO", {"method": "nfl-co"}),
     "nfl-cp": ("NFL-CP", {"method": "nfl-cp"}),
-    "nfl-pt": ("NFL-PT", {"method": "nfl-pt"}),
+    "nfl-pt": ("NFL-PT", {"method": "nfl-pt", "lr": None, "batch_size": None}),
     "dfr-5": ("DFR 5%", {"method": "dfr", "fraction": 0.05}),
     "dfr-100": ("DFR 100%", {"method": "dfr", "fraction": 1.0}),
     "ideal": ("ideal", {"method": "finetune", "unbiased": True}),

@@ -37,7 +37,7 @@ _SCALES: dict[str, dict[str, Any]] = {
     "short": {"preset": "practical", "seeds": paper.SEEDS, "lambdas": [1.0, 100.0, 15_000.0]},
     "quick": {"preset": "practical", "seeds": [0], "lambdas": [1.0, 100.0, 15_000.0], "limit": 2000, "max_length": 64},
 }
-_SETTINGS = ("preset", "model", "limit", "max_length", "epochs", "prompt_epochs")
+_SETTINGS = ("preset", "model", "limit", "max_length", "epochs", "prompt_epochs", "batch_size", "lr")
 _SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _OF_THE_PAPER = [tables.table2, tables.table3, tables.table4, tables.table5, tables.table6, tables.table7]
 _OF_THE_PAPER += [tables.figure1, tables.figure3, tables.figure4, tables.figure5, tables.ranks, tables.debias]
@@ -70,6 +70,8 @@ def _parser() -> cli.Parser:
     for name in ("--limit", "--max-length", "--epochs"):
         add(name, type=int, metavar="N", help="as in train.py, for every run")
     add("--prompt-epochs", type=int, metavar="N", help="the epochs of NFL-PT alone, which takes the longest")
+    add("--batch-size", type=int, metavar="N", help="as in train.py, but NFL-F and NFL-PT keep their own")
+    add("--lr", type=float, metavar="X", help="the same; Table 5 then also has fine-tuning at the preset's rate")
     parser.machine.add_argument("--cuda-graphs", action="store_true", help="as in train.py")
     return parser
 

@@ -1,7 +1,7 @@
 """The runs behind the tables. Each is trained when a table first asks for it, and its figures go into the ledger."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -122,6 +122,11 @@ class Study:
         if any(m["robust_accuracy"] is None for m in metrics):
             raise UserError("no Amazon test row holds a planted word: give more rows")
         return {key: fmean(m[key] for m in metrics) for key in ("biased_accuracy", "robust_accuracy")}
+
+    def remember(self, data: str, system: str, seed: int, what: str, measure: Callable[[], Any]) -> Any:
+        """Another measurement of a run, which the ledger keeps under the description `what`."""
+        name, given = self.plan(data, system, seed)
+        return self.ledger.remember(name, self.inputs_of(name, given) | {"measured": what}, measure)
 
     def analysis(self, data: str, system: str, words: Sequence[str], seed: int | None = None) -> Analysis:
         reference = None if system == "natural" else self.run(data, "ideal", seed)

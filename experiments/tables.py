@@ -1,6 +1,7 @@
 """The paper's tables and figures, as Markdown beside the paper's own numbers. A docstring is its table's title."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +35,23 @@ def table2(study: Study) -> str:
     return markdown([["word", "before", "after", "spurious score"], *rows])
 
 
+def _measure_scores(study: Study, data: str, system: str, seed: int) -> dict[str, list[float]]:
+    analysis = study.analysis(data, system, paper.SCORED[data], seed)
+    return {"score": analysis.scores.tolist(), "shift": analysis.shifts.tolist()}
+
+
 def _scores(study: Study, systems: Sequence[str]) -> str:
-    rows = [["system", "word", "spurious score", "shift", "paper's shift"]]
+    rows = [["system", "word", "spurious score", "shift", "shift, by seed", "paper's shift"]]
     for system in study.among(systems):
         for data in study.planted:
-            analyses = (study.analysis(data, system, paper.SCORED[data], seed) for seed in study.seeds)
-            figures = [(a.scores.tolist(), a.shifts.tolist()) for a in analyses]
+            what = f"spurious scores of {' '.join(paper.SCORED[data])}"
+            figures = [
+                study.remember(data, system, seed, what, partial(_measure_scores, study, data, system, seed))
+                for seed in study.seeds
+            ]
             for q, word in enumerate(paper.SCORED[data]):
-                ours = [spread((seed[kind][q] for seed in figures), 1, 2) for kind in (0, 1)]
+                ours = [spread((seed[kind][q] for seed in figures), scale=1) for kind in ("score", "shift")]
+                ours.append(", ".join(f"{seed['shift'][q]:.1f}" for seed in figures))
                 rows.append([paper.SYSTEMS[system][0], word, *ours, str(paper.TABLE_4[system].get(word, ""))])
     return markdown(rows)
 
@@ -59,10 +69,12 @@ def table4(study: Study) -> str:
 def table5(study: Study) -> str:
     """Table 5: accuracy, in percent"""
     rows = [["data", "system", *ACCURACIES, "robust, by seed", "paper's biased / robust"]]
+    # Where the settings are not the authors', fine-tuning has a second row.
+    second_baseline = [] if study.settings["preset"] == "paper" else ["recipe"]
+    if "lr" in study.settings:
+        second_baseline = ["default-rate"]
     for data in study.planted:
-        # With a short preset, fine-tuning has a second row. The paper's figure is that of the authors' recipe.
-        is_short = study.settings["preset"] != "paper"
-        for system in study.among([*(["recipe"] if is_short else []), *paper.TABLE_5]):
+        for system in study.among([*second_baseline, *paper.TABLE_5]):
             metrics = study.metrics(data, system)
             ours = [*accuracy_cells(metrics), robust_by_seed(metrics)]
             theirs = paper.TABLE_5.get(system, paper.TABLE_5["finetune"])
@@ -92,19 +104,26 @@ def _audited(run: Run) -> list[str]:
     return [suspect.word for suspect in shortcuts.audit(rows, run.labels, embeddings_of(run.base)).suspects]
 
 
+def _measure_ranks(study: Study, data: str, seed: int) -> dict[str, list[str]]:
+    """For each planted word, its rank by the detector and by the audit."""
+    run = study.run(data, "finetune", seed)
+    rankings = ([suspect["word"] for suspect in detect(run, study.runtime)], _audited(run))
+    return {
+        word: [f"{r.index(word) + 1} of {len(r):,}" if word in r else "too rare" for r in rankings]
+        for word in paper.PLANTED[data]
+    }
+
+
 def ranks(study: Study) -> str:
     """The rank of each planted word, by the paper's detector and by the audit"""
     rows = [["word", "detector's rank, by seed", "audit's rank, by seed"]]
     for data in study.planted:
-        runs = [study.run(data, "finetune", seed) for seed in study.seeds]
-        detected = [[s["word"] for s in detect(run, study.runtime)] for run in runs]
-        audited = [_audited(run) for run in runs]
+        found = [
+            study.remember(data, "finetune", seed, "ranks", partial(_measure_ranks, study, data, seed))
+            for seed in study.seeds
+        ]
         for word in paper.PLANTED[data]:
-            cells = [
-                ", ".join(f"{r.index(word) + 1} of {len(r):,}" if word in r else "too rare" for r in rankings)
-                for rankings in (detected, audited)
-            ]
-            rows.append([word, *cells])
+            rows.append([word, *(", ".join(seed[word][i] for seed in found) for i in (0, 1))])
     return markdown(rows)
 
 
@@ -168,4 +187,7 @@ def figure5(study: Study) -> str:
         for system in ("nfl-cp", "nfl-co")
     }
     plots.by_lambda(results, study.out / "lambdas.png")
-    return "![accuracy by λ](lambdas.png)"
+    rows = [["λ: biased / robust", *(f"{lam:g}" for lam in sorted(study.lambdas))]]
+    for name, sweep in results.items():
+        rows.append([name, *(" / ".join(spread([share]) for share in both.values()) for both in sweep.values())])
+    return f"![accuracy by λ](lambdas.png)\n\n{markdown(rows)}"

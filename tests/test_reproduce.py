@@ -169,3 +169,10 @@ def test_the_demo_corpus_has_its_stated_size_and_hardness():
     dataset = load_dataset("demo", None, FileFormat(), 0)
     assert (len(dataset.train), len(dataset.test)) == (2270, 700)
     assert yardstick(dataset) == pytest.approx((0.835, 0.673), abs=0.005)
+
+
+def test_a_given_rate_spares_the_frozen_encoders_and_adds_a_baseline_at_the_presets(scale, output):
+    systems = ("finetune", "default-rate", "nfl-pt")
+    output(reproduce, "table5", *scale, "--data", "jigsaw", "--lr", 0.5e-3, "--batch-size", 20, "--systems", *systems)
+    saved = [json.loads(Path(f"out/quick/jigsaw/{s}/seed-0/run.json").read_text())["settings"] for s in systems]
+    assert [(s["lr"], s["batch_size"]) for s in saved] == [(0.5e-3, 20), (3e-5, 20), (1e-2, 8)]
