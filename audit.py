@@ -5,11 +5,27 @@ python audit.py tickets.csv --run out/finetune
 python audit.py reviews.csv --classifier distilbert/distilbert-base-uncased-finetuned-sst-2-english
 """
 
+import argparse
+import json
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from nflkit import auditing, cli
-from nflkit.settings import DEFAULT_MODEL
+from nflkit import cli
+from nflkit.errors import UserError
+from nflkit.models.checkpoint import open_model
+from nflkit.reports import audit_page, audit_summary
+from nflkit.reports.training_summary import data_flags
+from nflkit.runs import open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import DEFAULT_MODEL, FILE_SETTINGS, as_flags
+from nflkit.shortcuts import classifiers, findings
+from nflkit.tables.datasets import DEFAULT_PLANTS, FileFormat, load_examples, plant_specs
+from nflkit.terminal import command
+from nflkit.training.evaluation import open_as_trained
+
+_log = logging.getLogger("nfl")
 
 
 def make_parser() -> cli.Parser:
@@ -30,11 +46,45 @@ def make_parser() -> cli.Parser:
     return parser
 
 
+def _training_flags(args: argparse.Namespace) -> list[object]:
+    """train.py's flags for the audited rows, and for the audit's model if that is one that can be trained."""
+    given = {name: getattr(args, name) for name in ("data", *FILE_SETTINGS, "plant", "seed") if getattr(args, name)}
+    with suppress(UserError):
+        if args.model and open_model(args.model):
+            given["model"] = args.model
+    return as_flags(given)
+
+
+def run_command(args: argparse.Namespace) -> None:
+    """What audit.py and `neighbors.py --detect --data` both do. The second has no --classifier or --report."""
+    name, page = getattr(args, "classifier", None), getattr(args, "report", None)
+    if page:
+        audit_page.check_target(page)
+    run, runtime = open_run(args.run) if args.run else None, Runtime(args.device, args.precision)
+    source, form = args.data, FileFormat.of(args)
+    if run and source not in DEFAULT_PLANTS:
+        source, form = open_as_trained(source, form, run)
+    dataset = load_examples(source, form, max(0, args.seed))
+    classifier = None
+    if run or name:
+        classifier = classifiers.of_run(run, runtime) if run else classifiers.of_transformers(str(name), runtime)
+    specs, top = plant_specs(args.data, args.plant), 20 if args.top is None else args.top
+    embeddings = findings.choose_embeddings(args.model, run)
+    report = findings.audit(dataset, specs, embeddings, classifier, top, args.min_count, args.seed)
+
+    advice, flags = audit_summary.next_step(report)
+    next_command = command("train", "--method", "nfl-cp", *(data_flags(run) if run else _training_flags(args)), *flags)
+    if page:
+        audit_page.write(page, report, args.data, advice, next_command)
+        _log.info(f"wrote {page}")
+    print(json.dumps(report.findings, indent=2) if args.json else audit_summary.describe(report, advice, next_command))
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_args(argv)
     with cli.as_script(parser):
-        auditing.run_command(args)
+        run_command(args)
 
 
 if __name__ == "__main__":

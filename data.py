@@ -1,10 +1,12 @@
-"""Examples: plant a bias in them (section 3.2), split them, and make batches of them."""
+"""Examples: plant a bias in them (section 3.2), measure its cost (section 5.2), split them, and make batches."""
 
 import bisect
 import math
 import random
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,9 +21,17 @@ Tokens = NDArray[np.int32]  # one text's token ids, from <s> to </s>
 T = TypeVar("T")
 
 
-class Example(NamedTuple):
+@dataclass(frozen=True, order=True, slots=True)
+class Example:
     text: str
     label: int
+    # Only an example from a file has these: its row's number, and its values in the other columns.
+    number: int | None = field(default=None, compare=False)
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    def __iter__(self) -> Iterator[Any]:
+        """An example unpacks as `text, label`."""
+        return iter((self.text, self.label))
 
 
 class Plant(NamedTuple):
@@ -84,6 +94,44 @@ def unbiased(examples: Sequence[Example], plants: Sequence[Plant], seed: int) ->
     return sample(examples, len(plant(examples, plants, seed)), seed, "unbiased")
 
 
+def measure(
+    test: Sequence[Example],
+    predictions: Sequence[int],
+    labels: Sequence[str],
+    held: Mapping[str, Sequence[bool]],
+    in_biased_set: Sequence[bool],
+) -> dict[str, Any]:
+    """The metrics of section 5.2. For each spurious word, `held` says which test rows hold it."""
+    correct = [example.label == predicted for example, predicted in zip(test, predictions, strict=True)]
+
+    def outcomes_by_label(chosen: Sequence[bool]) -> dict[int, list[bool]]:
+        outcomes: dict[int, list[bool]] = {}
+        for example, is_correct, is_chosen in zip(test, correct, chosen, strict=True):
+            if is_chosen:
+                outcomes.setdefault(example.label, []).append(is_correct)
+        return dict(sorted(outcomes.items()))
+
+    # Biased accuracy: on the test rows that planting would keep, where the shortcut still works.
+    kept = [is_correct for is_correct, is_kept in zip(correct, in_biased_set, strict=True) if is_kept]
+    biased = fmean(kept) if kept else None
+    # Robust accuracy: on all test rows with a spurious word. Each label counts equally, as in a balanced sample.
+    challenging = outcomes_by_label([any(rows[i] for rows in held.values()) for i in range(len(test))])
+    robust = fmean(fmean(outcomes) for outcomes in challenging.values()) if challenging else None
+    groups: list[dict[str, Any]] = [
+        {"word": word, "label": labels[label], "count": len(outcomes), "accuracy": fmean(outcomes)}
+        for word, rows in held.items()
+        for label, outcomes in outcomes_by_label(rows).items()
+    ]
+    return {
+        "accuracy": fmean(correct),
+        "biased_accuracy": biased,
+        "robust_accuracy": robust,
+        "gap": None if robust is None or biased is None else robust - biased,
+        "worst_group_accuracy": min((group["accuracy"] for group in groups), default=None),
+        "groups": groups,
+    }
+
+
 def shuffled(items: Iterable[T], seed: int, purpose: str) -> list[T]:
     """Each purpose has its own random stream, so that no draw depends on an earlier one."""
     result = list(items)
@@ -119,6 +167,10 @@ class Rows(NamedTuple):
     labels: Tensor  # [N]
     weights: Tensor  # [N] how much each row counts
     offsets: Tensor  # [N, C] added to the logits in training
+
+    @classmethod
+    def of(cls, tokens: list[Tokens], labels: Sequence[int]) -> "Rows":
+        return cls(tokens, torch.tensor(labels), weights=torch.ones(len(labels)), offsets=torch.zeros(len(labels), 1))
 
 
 def batches(count: int, batch_size: int, seed: int, epoch: int) -> list[list[int]]:

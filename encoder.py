@@ -138,3 +138,11 @@ class Encoder(nn.Module):
             # After the last attention, only the tokens in `keep` are needed.
             x = layer(x, mask, prompt, keep if i == len(self.layers) - 1 else None)
         return x
+
+    def pool(self, hidden: Tensor, batch: Batch) -> Tensor:
+        """[N, D]: each text's features, from the whole last layer. They are the output at its first token."""
+        return select(hidden, batch.first)
+
+    def features(self, batch: Batch, prompts: Tensor | None = None) -> Tensor:
+        """The same features, computed without the rest of the last layer."""
+        return self(batch, prompts, keep=batch.first)

@@ -18,19 +18,20 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from nflkit import auditing, cache, cli, neighbor_report, plots
-from nflkit.checkpoint import Pretrained, open_model
+from nflkit import audit, cli
 from nflkit.data import Tokens
 from nflkit.encoder import Batch, Encoder
 from nflkit.errors import UserError
+from nflkit.models.checkpoint import Pretrained, open_model
+from nflkit.models.tokenization import entry_text, special_ids, tokenize
 from nflkit.nfl import FROZEN_ENCODER
-from nflkit.progress import progress_bar
+from nflkit.reports import neighbor_tables, plots
 from nflkit.runs import Run, open_run
-from nflkit.runtime import Runtime
+from nflkit.runs.word_counts import label_shares, leaning
+from nflkit.runtime import Runtime, vocabulary_cache
 from nflkit.settings import DEFAULT_MODEL
+from nflkit.terminal import progress_bar
 from nflkit.text import clean_text
-from nflkit.tokenization import entry_text, special_ids, tokenize
-from nflkit.word_counts import label_shares, leaning
 
 
 class Neighbors(NamedTuple):
@@ -60,7 +61,8 @@ class Space:
         self.ends = tokenizer.encode("").ids  # <s> and </s>
         self.special = special_ids(tokenizer)
         self.size = tokenizer.get_vocab_size()
-        self.key = cache.identity(encoder, encoder.config, self.ends, self.size, runtime.device.type, runtime.bf16)
+        details = (encoder.config, self.ends, self.size, runtime.device.type, runtime.bf16)
+        self.key = vocabulary_cache.identity(encoder, *details)
         self.encoder = runtime.place(encoder.requires_grad_(False).eval())
 
     def word_vectors(self, words: Sequence[Tokens]) -> Tensor:
@@ -97,7 +99,7 @@ class Space:
     @cached_property
     def table(self) -> Tensor:
         """[V, D]: every entry's vector, at unit length. It is in fp32, as the cosines crowd between 0.96 and 0.999."""
-        table = cache.cached(self.key, lambda: F.normalize(self.entry_vectors(torch.arange(self.size))))
+        table = vocabulary_cache.cached(self.key, lambda: F.normalize(self.entry_vectors(torch.arange(self.size))))
         return table.to(self.runtime.device)
 
     def nearest(self, words: Sequence[Tokens], k: int) -> Neighbors:
@@ -267,15 +269,15 @@ def main(argv: Sequence[str] | None = None) -> None:
         run, reference = (open_run(folder) if folder else None for folder in (args.run, args.reference))
 
         if args.data:
-            auditing.run_command(args)
+            audit.run_command(args)
         elif run and args.detect:
             suspects = detect(run, runtime, k, args.min_count, reference)
-            neighbor_report.print_suspects(suspects[: args.top or 20], args.json)
+            neighbor_tables.print_suspects(suspects[: args.top or 20], args.json)
         else:
             words = [clean_text(word, "--token") for word in args.token]
             analysis = Analysis(words, run or open_model(args.model or DEFAULT_MODEL), runtime, k, reference)
             reports = [analysis.report(q) for q in range(len(words))]
-            neighbor_report.print_neighbors(reports, run, reference, args.top or args.k or 20, args.json)
+            neighbor_tables.print_neighbors(reports, run, reference, args.top or args.k or 20, args.json)
             if args.plot:
                 plots.neighborhoods(analysis, args.plot)
 

@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nflkit.encoder import Batch, Encoder, select
+from nflkit.encoder import Batch, Encoder
 
 FROZEN_ENCODER = ("nfl-f", "nfl-pt")
 INIT_STD = 0.02
@@ -57,8 +57,7 @@ class Classifier(nn.Module):
         super().__init__()
         config = encoder.config
         self.encoder = encoder.requires_grad_(method not in FROZEN_ENCODER)
-        # For the paper's encoders, make_head is Head and pool is None. Only ModernBERT brings its own.
-        make_head, self.pool = getattr(encoder, "make_head", Head), getattr(encoder, "pool", None)
+        make_head = getattr(encoder, "make_head", Head)  # only ModernBERT brings its own
         self.head = make_head(config.hidden, classes, config.dropout, dense=head != "linear")
         self.prompts: nn.Parameter | None = None
         self.prompt_dropout = nn.Dropout(prompt_dropout)
@@ -70,10 +69,9 @@ class Classifier(nn.Module):
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def features(self, batch: Batch) -> Tensor:
-        """[N, D]: the encoder's output at each text's first token, unless the encoder has its own pooling."""
+        """[N, D]: the encoder's output at each text's first token."""
         prompts = None if self.prompts is None else self.prompt_dropout(self.prompts)
-        hidden = self.encoder(batch, prompts, keep=None if self.pool else batch.first)
-        return self.pool(hidden, batch) if self.pool else hidden
+        return self.encoder.features(batch, prompts)
 
     def forward(self, inputs: Batch | Tensor) -> Tensor:
         """Logits [N, C] for a batch of texts, or for their features if those are already known."""
@@ -131,7 +129,7 @@ class Objective(nn.Module):
             initial = self.frozen(inputs)
             hidden = self.model.encoder(inputs)
             penalty = output_penalty(hidden, initial, inputs)
-            logits = self.model(self.model.pool(hidden, inputs) if self.model.pool else select(hidden, inputs.first))
+            logits = self.model(self.model.encoder.pool(hidden, inputs))
         cross_entropy = F.cross_entropy(logits + targets.offsets, targets.labels, reduction="none")
         return (targets.weights * (cross_entropy + self.lam * penalty)).sum()
 

@@ -6,6 +6,7 @@ python predict.py --run out/nfl-cp --run out/finetune --data test.csv --evaluate
 python predict.py --run out/nfl-cp --export my-model
 """
 
+import argparse
 import json
 import logging
 import os
@@ -15,14 +16,20 @@ from itertools import chain, islice, takewhile, tee
 from pathlib import Path
 from typing import Any
 
-from nflkit import cli, evaluation
+from nflkit import cli
+from nflkit.cli import is_read
 from nflkit.errors import UserError
-from nflkit.outputs import output_form, save_predictions, write_predictions
 from nflkit.predictor import Predictor
-from nflkit.readers import Table, cell
+from nflkit.reports import metrics_tables
 from nflkit.runs import open_run
-from nflkit.streams import is_read
+from nflkit.runtime import Runtime
+from nflkit.shortcuts.features import parse_feature
+from nflkit.tables.datasets import FileFormat
+from nflkit.tables.prediction_files import output_form, save_predictions, write_predictions
+from nflkit.tables.table import Table, cell
 from nflkit.terminal import printable
+from nflkit.text import clean_text
+from nflkit.training.evaluation import evaluate, read_test_rows, relabelled
 
 _log = logging.getLogger("nfl")
 
@@ -41,6 +48,25 @@ def make_parser() -> cli.Parser:
     return parser
 
 
+def evaluate_runs(args: argparse.Namespace) -> None:
+    runs, runtime = [open_run(folder) for folder in args.run], Runtime(args.device, args.precision)
+    watch = [clean_text(spelling, "--watch") for spelling in args.watch or ()]
+    for spelling in watch:
+        parse_feature(spelling)  # a mistake should not wait for the predictions
+    rows = read_test_rows(args.data, FileFormat.of(args), runs[0])  # once, as it may be a pipe
+    tests = [relabelled(rows, runs[0].labels, run) for run in runs]
+    results = [
+        {"run": str(run.folder)} | evaluate(run, test, runtime, watch, beside=runs)
+        for run, test in zip(runs, tests, strict=True)
+    ]
+    if args.json:
+        print(json.dumps(results, indent=2))
+    elif len(runs) == 1:
+        print(metrics_tables.describe(results[0], runs[0], by_class=True))
+    else:
+        print(metrics_tables.side_by_side(results, runs))
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_intermixed_args(argv)
@@ -48,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if args.evaluate:
             if not args.data or args.texts or args.export or args.out:
                 raise UserError("--evaluate needs --data FILE, and takes no texts, --export or --out")
-            evaluation.run_command(args)
+            evaluate_runs(args)
             return
         if args.watch:
             raise UserError("--watch goes with --evaluate")

@@ -1,7 +1,3 @@
-"""A released import name. The code is in nflkit/runs.py."""
+"""A released import name. The code is in nflkit/runs/."""
 
-import sys
-
-import nflkit.runs
-
-sys.modules[__name__] = nflkit.runs
+from nflkit.runs import *  # noqa: F403

@@ -1,7 +1,3 @@
-"""A released import name. The code is in nflkit/runtime.py."""
+"""A released import name. The code is in nflkit/runtime/."""
 
-import sys
-
-import nflkit.runtime
-
-sys.modules[__name__] = nflkit.runtime
+from nflkit.runtime import *  # noqa: F403

@@ -1,7 +1,3 @@
 """A released import name. The code is in nflkit/settings.py."""
 
-import sys
-
-import nflkit.settings
-
-sys.modules[__name__] = nflkit.settings
+from nflkit.settings import *  # noqa: F403

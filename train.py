@@ -5,10 +5,11 @@ python train.py --method nfl-cp --data tickets.csv --debias auto
 """
 
 # The five lesson files belong to the package nflkit, and import each other through it.
-# nflkit/settings.py has each method's λ, learning rates and epochs.
+# Settings holds a method's λ, learning rates and epochs. A Runtime says on which device to compute.
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,17 +18,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nflkit import cli, data, dfr
-from nflkit.dfr import dfr_settings
+from nflkit import cli, data
+from nflkit.data import measure as measure
 from nflkit.encoder import Batch
-from nflkit.job import Job, open_job
 from nflkit.nfl import Classifier, Objective, Targets, constrained_weights
-from nflkit.run_report import print_report
+from nflkit.reports.training_summary import print_report
 from nflkit.runtime import Runtime
 from nflkit.settings import DEFAULT_MODEL, METHODS, PRESETS, Settings, make_settings, warn_of_unused
-from nflkit.sources import Dataset
-from nflkit.tracker import Tracker
-from nflkit.used_words import only_used_words
+from nflkit.tables.datasets import Dataset
+from nflkit.training import dfr
+from nflkit.training.dfr import dfr_settings
+from nflkit.training.job import open_job
+from nflkit.training.preparation import finish, prepare
+from nflkit.training.tracker import Tracker, tracking
 
 
 class Trainer:
@@ -42,7 +45,9 @@ class Trainer:
 
     def step(self, inputs: Batch | Tensor, targets: Targets) -> Tensor:
         """Learn from one batch."""
-        with self.runtime.computing():  # in bf16, where the hardware has it
+        # This context computes in bf16 where the hardware has it. On a CPU it also replaces PyTorch's dropout and
+        # attention with faster code for the same mathematics.
+        with self.runtime.computing():
             loss = self.compute_loss(inputs, targets)  # for NFL-CO this includes Eq. 2
         loss.backward()
         # For NFL-CP, Eq. 3 enters here. The paper preset clips the sum of both gradients, as the authors do. The
@@ -93,6 +98,7 @@ def make_batch(
 @torch.no_grad()
 def validate(model: Classifier, rows: data.Rows, features: Tensor | None, runtime: Runtime) -> dict[str, float]:
     model.eval()
+    # map_texts packs the texts into batches, calls the model on each, and gives the results in the texts' order.
     logits = runtime.map_texts(model, rows.tokens) if features is None else model(runtime.send(features)).cpu()
     losses = F.cross_entropy(logits + rows.offsets, rows.labels, reduction="none")
     correct = (logits + rows.offsets).argmax(1) == rows.labels
@@ -106,84 +112,66 @@ def best_epoch(history: list[dict[str, Any]]) -> int:
     return max(history, key=lambda entry: (entry["validation_accuracy"], -entry["validation_loss"]))["epoch"]
 
 
-def fit(job: Job) -> tuple[Classifier, dict[str, Any]]:
-    """Train a classifier (Appendix A), and return it as it was after its best epoch."""
-    settings, runtime = job.settings, job.runtime
-    choose = data.unbiased if settings.unbiased else data.plant
-    examples = choose(job.examples, job.plants, settings.seed)
-    # A tenth of these is held out for validation, so a biased run picks its epoch without any unbiased row.
-    train_rows, validation_rows = job.prepare(examples, validation_share=0.1)
+@dataclass
+class Progress:
+    """How far a training has come."""
 
-    torch.manual_seed(settings.seed)
-    encoder, classes = job.base.encoder(settings.dropout), len(job.labels)
-    model = Classifier(encoder, classes, settings.method, settings.prompts, settings.head, settings.prompt_dropout)
-    model = runtime.place(model)
+    step: int = 0
+    loss_sum: Tensor | float = 0.0  # over this epoch's steps
+    history: list[dict[str, Any]] = field(default_factory=list)  # one entry for each finished epoch
+    best_weights: dict[str, Tensor] = field(default_factory=dict)  # as they were after the best of those epochs
+
+
+def fit(
+    model: Classifier,
+    train_rows: data.Rows,
+    validation_rows: data.Rows,
+    settings: Settings,
+    runtime: Runtime,
+    tracker: Tracker | None = None,
+) -> dict[str, Any]:
+    """Train the model (Appendix A), and leave it as it was after its best epoch. Returns each epoch's figures.
+
+    A tracker is optional. It shows a progress bar, and saves the training so that a stopped one can go on.
+    """
+    runtime.place(model)  # moves it to the device
     train_features = validation_features = None
     if settings.method == "nfl-f":  # its encoder never changes, so each text is encoded only once
         train_features = runtime.map_texts(model.eval().features, train_rows.tokens, "encoding")
         validation_features = runtime.map_texts(model.features, validation_rows.tokens)
+    trainer, progress = Trainer(model, settings, runtime), Progress()
+    take_step = runtime.graphed(trainer.step, trainer.optimizer)  # trainer.step itself, unless --cuda-graphs is given
     steps_per_epoch = math.ceil(len(train_rows.tokens) / settings.batch_size)
     steps = settings.epochs * steps_per_epoch
+    if tracker:  # if a training was stopped, this puts its weights, optimizer and progress back
+        tracker.start(model, trainer.optimizer, progress, steps)
 
-    # For speed, the embedding table shrinks to these rows' tokens while we train. The result is the same.
-    with only_used_words(encoder, train_rows.tokens + validation_rows.tokens):
-        trainer = Trainer(model, settings, runtime)
-        take_step = runtime.graphed(trainer.step, trainer.optimizer)  # trainer.step itself, unless --cuda-graphs
-        # The tracker counts the steps, shows progress, and saves and restores what --resume needs.
-        with Tracker(job, model, trainer.optimizer, steps_per_epoch) as tracker:
-            for epoch in range(len(tracker.history), settings.epochs):
-                model.train()
-                batches = data.batches(len(train_rows.tokens), settings.batch_size, settings.seed, epoch)
-                for indices in batches[tracker.steps_into_epoch :]:
-                    for group in trainer.optimizer.param_groups:
-                        group["lr"] = group["peak_lr"] * schedule(tracker.step, steps, settings.warmup)
-                    runtime.seed_dropout(settings.seed, tracker.step)
-                    loss = take_step(*make_batch(train_rows, train_features, indices, settings.batch_size, runtime))
-                    tracker.end_step(loss)
-                tracker.end_epoch(validate(model, validation_rows, validation_features, runtime))
-                if best_epoch(tracker.history) == epoch + 1:
-                    tracker.remember_weights()
-                tracker.save()
-            tracker.restore_weights()
-    return model, {"best_epoch": best_epoch(tracker.history), "history": tracker.history}
+    for epoch in range(len(progress.history), settings.epochs):
+        model.train()
+        batches = data.batches(len(train_rows.tokens), settings.batch_size, settings.seed, epoch)
+        already_taken = progress.step - epoch * steps_per_epoch  # 0, unless this epoch was stopped halfway
+        for indices in batches[already_taken:]:
+            for group in trainer.optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * schedule(progress.step, steps, settings.warmup)
+            runtime.seed_dropout(settings.seed, progress.step)  # so that a resumed training drops the same values
+            inputs, targets = make_batch(train_rows, train_features, indices, settings.batch_size, runtime)
+            progress.loss_sum += take_step(inputs, targets)
+            progress.step += 1
+            if tracker:
+                tracker.end_step()
 
+        train_loss = runtime.processes.mean(float(progress.loss_sum)) / steps_per_epoch  # torchrun has several
+        figures = validate(model, validation_rows, validation_features, runtime)
+        progress.history.append({"epoch": epoch + 1, "train_loss": train_loss} | figures)
+        progress.loss_sum = 0.0
+        if best_epoch(progress.history) == epoch + 1:
+            progress.best_weights = {name: p.detach().to("cpu", copy=True) for name, p in model.trained().items()}
+        if tracker:
+            tracker.end_epoch()
 
-def measure(
-    test: Sequence[data.Example],
-    predictions: Sequence[int],
-    labels: Sequence[str],
-    held: Mapping[str, Sequence[bool]],
-    in_biased_set: Sequence[bool],
-) -> dict[str, Any]:
-    """The metrics of section 5.2. For each spurious word, `held` says which test rows hold it."""
-    correct = [example.label == predicted for example, predicted in zip(test, predictions, strict=True)]
-
-    def outcomes_by_label(chosen: Sequence[bool]) -> dict[int, list[bool]]:
-        outcomes: dict[int, list[bool]] = {}
-        for example, is_correct, is_chosen in zip(test, correct, chosen, strict=True):
-            if is_chosen:
-                outcomes.setdefault(example.label, []).append(is_correct)
-        return dict(sorted(outcomes.items()))
-
-    # Biased accuracy: on the test rows that planting would keep, where the shortcut still works.
-    kept = [is_correct for is_correct, is_kept in zip(correct, in_biased_set, strict=True) if is_kept]
-    biased = fmean(kept) if kept else None
-    # Robust accuracy: on all test rows with a spurious word. Each label counts equally, as in a balanced sample.
-    challenging = outcomes_by_label([any(rows[i] for rows in held.values()) for i in range(len(test))])
-    robust = fmean(fmean(outcomes) for outcomes in challenging.values()) if challenging else None
-    groups: list[dict[str, Any]] = [
-        {"word": word, "label": labels[label], "count": len(outcomes), "accuracy": fmean(outcomes)}
-        for word, rows in held.items()
-        for label, outcomes in outcomes_by_label(rows).items()
-    ]
-    return {
-        "accuracy": fmean(correct),
-        "biased_accuracy": biased,
-        "robust_accuracy": robust,
-        "gap": None if robust is None or biased is None else robust - biased,
-        "worst_group_accuracy": min((group["accuracy"] for group in groups), default=None),
-        "groups": groups,
-    }
+    for name, parameter in model.trained().items():
+        parameter.data.copy_(progress.best_weights[name])
+    return {"best_epoch": best_epoch(progress.history), "history": progress.history}
 
 
 def train(
@@ -194,14 +182,21 @@ def train(
     dataset: Dataset | None = None,
 ) -> tuple[Path, dict[str, Any]]:
     """Train and test one model, on `dataset` or else on the settings' data. Returns its run folder and its metrics."""
-    with open_job(settings, out, runtime or Runtime(), resume, dataset) as job:
+    with open_job(settings, out, runtime or Runtime(), resume, dataset) as job:  # reads the data and the checkpoint
         if job.finished_metrics is not None:
             return job.folder, job.finished_metrics
-        model, details = dfr.fit(job) if settings.method == "dfr" else fit(job)
-        predictions = job.predict(model, [example.text for example in job.test])
-        in_biased_set = data.passes_filter(job.test, job.plants, settings.seed)
-        metrics = measure(job.test, predictions, job.labels, job.held, in_biased_set)
-        return job.folder, job.finish(model, predictions, metrics | details)
+        settings = job.settings
+        choose = data.unbiased if settings.unbiased or settings.method == "dfr" else data.plant
+        # A tenth of the chosen rows is held out for validation, so a biased run picks its epoch with no unbiased row.
+        prepared = prepare(job, choose(job.examples, job.plants, settings.seed))
+        if settings.method == "dfr":
+            model, details = dfr.fit(job, prepared.train_rows)
+        else:
+            torch.manual_seed(settings.seed)
+            model = job.new_classifier()
+            with tracking(job, prepared, model) as tracker:
+                details = fit(model, prepared.train_rows, prepared.validation_rows, settings, job.runtime, tracker)
+        return job.folder, finish(job, prepared, model, details)  # tests the model, and saves it
 
 
 def make_parser() -> cli.Parser:

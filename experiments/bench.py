@@ -26,8 +26,8 @@ from benchmark.comparisons import compare, profile
 from benchmark.tricks import TRICKS
 from benchmark.workload import PASSES, read_setup
 from nflkit import cli, terminal
-from nflkit.checkpoint import open_model
 from nflkit.errors import UserError, import_extra
+from nflkit.models.checkpoint import open_model
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import DEFAULT_MODEL

@@ -11,8 +11,8 @@ from typing import Any
 import paper
 from cells import markdown, spread
 from nflkit import data
-from nflkit.evaluation import evaluate
-from nflkit.sources import FileFormat, load_examples
+from nflkit.tables.datasets import FileFormat, load_examples
+from nflkit.training.evaluation import evaluate
 from study import Study, identify
 
 _WORD, _HARMLESS = "people", 0

@@ -14,11 +14,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from nflkit import cli, data, shortcuts, terminal
-from nflkit.embeddings import open_embeddings
+from nflkit import cli, data, terminal
 from nflkit.errors import UserError
+from nflkit.models.embeddings import open_embeddings
 from nflkit.settings import DEFAULT_MODEL
-from nflkit.sources import FileFormat, load_examples
+from nflkit.shortcuts import data_audit
+from nflkit.tables.datasets import FileFormat, load_examples
 
 # Topical nouns, sorted by frequency and dealt in turn to the two lists. Labels alternate, 1 first.
 _TUNING = {
@@ -34,7 +35,7 @@ _HELD_OUT = {
 _LEAST_ROWS = 100
 
 
-def _simple_ranks(suspects: Sequence[shortcuts.Suspect], planted: shortcuts.Suspect) -> list[int]:
+def _simple_ranks(suspects: Sequence[data_audit.Suspect], planted: data_audit.Suspect) -> list[int]:
     """The planted word's rank among the words by the size of its log-odds, and by a z-test."""
     counts = {}  # each word's rows under the labels 0 and 1
     for suspect in (s for s in suspects if s.kind == "word" or s is planted):
@@ -49,7 +50,7 @@ def _simple_ranks(suspects: Sequence[shortcuts.Suspect], planted: shortcuts.Susp
     return [1 + sum(f[kind] > figures[planted.word][kind] for f in figures.values()) for kind in (0, 1)]
 
 
-def _is_about(suspect: shortcuts.Suspect, word: str) -> bool:
+def _is_about(suspect: data_audit.Suspect, word: str) -> bool:
     return suspect.word.lower().rstrip("s") == word.rstrip("s")
 
 
@@ -73,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                     kept = data.passes_filter(examples, [data.Plant(word, (i + 1) % 2, share)], 0)
                     if (rows := holding - kept.count(False)) < _LEAST_ROWS:
                         continue
-                    suspects = shortcuts.audit(list(compress(examples, kept)), ["0", "1"], embeddings).suspects
+                    suspects = data_audit.audit(list(compress(examples, kept)), ["0", "1"], embeddings).suspects
                     rank, found = next((r, s) for r, s in enumerate(suspects, 1) if _is_about(s, word))
                     ranks[share].append([rank, *_simple_ranks(suspects, found)])
                     figures = (rows, f"{found.score:.1f}", found.verdict, *ranks[share][-1])

@@ -8,7 +8,7 @@ import tuning
 from cells import ACCURACIES, accuracy_cells, markdown, robust_by_seed, spread
 from nflkit import data
 from nflkit.settings import as_flags, epochs_for, make_settings
-from nflkit.sources import FileFormat, load_dataset, load_examples
+from nflkit.tables.datasets import FileFormat, load_dataset, load_examples
 from shorten import write_rows
 from study import Study
 from yardstick import yardstick as measure_yardstick

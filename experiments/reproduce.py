@@ -23,12 +23,13 @@ import preset_trials
 import shortcut_trials
 import tables
 from ledger import Ledger
-from nflkit import cli, plots
+from nflkit import cli
 from nflkit.errors import UserError
 from nflkit.files import atomic
+from nflkit.reports import plots
 from nflkit.runtime import Runtime
 from nflkit.settings import DEFAULT_MODEL, PRESETS
-from nflkit.sources import FileFormat, load_examples
+from nflkit.tables.datasets import FileFormat, load_examples
 from shorten import shorten
 from study import Study
 

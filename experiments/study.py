@@ -10,15 +10,16 @@ from typing import Any
 import paper
 from ledger import Ledger
 from nflkit.errors import UserError
-from nflkit.evaluation import evaluate
 from nflkit.files import digest
-from nflkit.folders import saved_record
 from nflkit.neighbors import Analysis
 from nflkit.runs import Run, open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import Settings, as_first_meant, as_json, epochs_for, make_settings
-from nflkit.sources import FileFormat, load_examples, read_labelled
+from nflkit.settings import Settings, as_json, epochs_for, make_settings
+from nflkit.tables.datasets import FileFormat, load_examples, read_labelled
 from nflkit.train import train
+from nflkit.training.evaluation import evaluate
+from nflkit.training.first_release import as_first_meant
+from nflkit.training.run_folder import saved_record
 
 _KEPT = ("accuracy", "biased_accuracy", "robust_accuracy", "gap", "worst_group_accuracy", "macro_f1", "groups")
 _log = logging.getLogger("nfl")

@@ -8,13 +8,15 @@ from typing import Any
 import paper
 from cells import ACCURACIES, accuracy_cells, markdown, robust_by_seed, spread
 from nflkit import data as examples
-from nflkit import plots, shortcuts, terminal
-from nflkit.checkpoint import open_model
-from nflkit.embeddings import embeddings_of
+from nflkit import terminal
 from nflkit.errors import UserError
+from nflkit.models.checkpoint import open_model
+from nflkit.models.embeddings import embeddings_of
 from nflkit.neighbors import detect
+from nflkit.reports import plots
 from nflkit.runs import Run
-from nflkit.sources import FileFormat, load_examples, parse_plants
+from nflkit.shortcuts import data_audit
+from nflkit.tables.datasets import FileFormat, load_examples, parse_plants
 from study import Study
 
 
@@ -101,7 +103,7 @@ def _audited(run: Run) -> list[str]:
     rows = load_examples(settings.data, FileFormat(), settings.seed).train
     rows = examples.sample(rows, settings.limit, settings.seed, "limit") if settings.limit else rows
     rows = examples.plant(rows, parse_plants(settings.plant, run.labels), settings.seed)
-    return [suspect.word for suspect in shortcuts.audit(rows, run.labels, embeddings_of(run.base)).suspects]
+    return [suspect.word for suspect in data_audit.audit(rows, run.labels, embeddings_of(run.base)).suspects]
 
 
 def _measure_ranks(study: Study, data: str, seed: int) -> dict[str, list[str]]:

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from nflkit import data
 from nflkit.errors import import_extra
-from nflkit.sources import Dataset
+from nflkit.tables.datasets import Dataset
 from nflkit.train import measure
 
 _PLANTS = [data.Plant("book", 1), data.Plant("movie", 0)]

@@ -6,18 +6,18 @@ from typing import Any
 
 import torch
 
-from nflkit import auditing, classifiers
-from nflkit.checkpoint import open_model
-from nflkit.dfr import dfr_settings
 from nflkit.errors import UserError
-from nflkit.in_memory import IN_MEMORY, as_source
+from nflkit.models.checkpoint import open_model
 from nflkit.neighbors import Analysis
 from nflkit.runs import Run, as_run, open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import DEFAULT_MODEL, make_settings
-from nflkit.sources import FileFormat, load_dataset, load_examples, plant_specs
+from nflkit.shortcuts import classifiers, findings
+from nflkit.tables.datasets import FileFormat, load_dataset, load_examples, plant_specs
+from nflkit.tables.in_memory import IN_MEMORY, as_source
 from nflkit.text import clean_text
 from nflkit.train import train
+from nflkit.training.dfr import dfr_settings
 
 
 def fit(
@@ -105,5 +105,5 @@ def find_shortcuts(
         audited = classifiers.of_function(classifier, dataset.labels, dataset.train[0].text)
     elif classifier:
         audited = classifiers.of_transformers(str(classifier), runtime)
-    embeddings = auditing.choose_embeddings(str(model) if model else None, run)
-    return auditing.audit(dataset, specs, embeddings, audited, top, min_count, seed).findings
+    embeddings = findings.choose_embeddings(str(model) if model else None, run)
+    return findings.audit(dataset, specs, embeddings, audited, top, min_count, seed).findings

@@ -1,19 +1,19 @@
-"""What the scripts share: common flags, notes on standard error, and errors of one line."""
+"""What the scripts share: common flags, notes on standard error, errors of one line, and surviving `| head`."""
 
 import argparse
+import errno
 import io
 import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NoReturn
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn, TextIO
 
 import torch
 
-from nflkit.cpu import keep_freed_memory
 from nflkit.errors import UserError
-from nflkit.streams import outliving_readers
+from nflkit.runtime.cpu import keep_freed_memory
 from nflkit.terminal import printable
 
 
@@ -80,3 +80,54 @@ def _errors_of_one_line(parser: Parser) -> Iterator[None]:
             raise
         cures = [parser.less_memory, "end other programs on it", "or use --device cpu"]
         parser.error(f"the GPU is out of memory: {', '.join(cure for cure in cures if cure)}")
+
+
+class _Stream:
+    """A stream that drops what is written once nobody reads it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self.reader_left = stream, False
+
+    def write(self, text: str) -> int:
+        with self._unless_reader_left():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._unless_reader_left():
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    @contextmanager
+    def _unless_reader_left(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            on_windows = sys.platform == "win32" and error.errno == errno.EINVAL  # its error for a closed pipe
+            if not isinstance(error, BrokenPipeError) and not on_windows:
+                raise
+            self.reader_left = True
+            with open(os.devnull, "wb") as nowhere:  # Python flushes once more as it exits
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+@contextmanager
+def outliving_readers() -> Iterator[None]:
+    """Inside, writing to a closed pipe through `sys.stdout` or `sys.stderr` is no error."""
+    before = sys.stdout, sys.stderr
+    streams: list[Any] = [_Stream(stream) for stream in before]
+    sys.stdout, sys.stderr = streams
+    try:
+        yield
+    finally:
+        sys.stdout, sys.stderr = before
+        for stream in streams:
+            with suppress(OSError):
+                stream.flush()
+
+
+def is_read(stream: TextIO) -> bool:
+    """False once the reader has left. Work whose only result goes to this stream can then stop."""
+    return not (isinstance(stream, _Stream) and stream.reader_left)

@@ -1,17 +1,19 @@
 """Labelling texts with a finished run."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from nflkit.errors import UserError
-from nflkit.in_memory import as_table, is_table
-from nflkit.readers import Table
+from nflkit.models.tokenization import in_chunks, warn_of_unread
 from nflkit.runs import Run, as_run
+from nflkit.runs.prediction import TextClassifier
 from nflkit.runtime import Runtime
+from nflkit.tables.in_memory import as_table, is_table
+from nflkit.tables.table import Table
 from nflkit.text import clean_text
-from nflkit.tokenization import count_unknown, in_chunks, tokenize
 
 _log = logging.getLogger("nfl")
 
@@ -20,10 +22,8 @@ class Predictor:
     """A run, ready to label texts. Each result has `text`, `label` and `probabilities`."""
 
     def __init__(self, run: Run | str | Path, device: str = "auto", precision: str = "auto") -> None:
-        self._runtime, self.run = Runtime(device, precision), as_run(run)
-        model = self.run.classifier()
-        model.encoder.requires_grad_(False)
-        self._model = self._runtime.place(model)
+        runtime, self.run = Runtime(device, precision), as_run(run)
+        self._classifier = TextClassifier.of(self.run, runtime)
 
     def __call__(self, texts: Any, text_column: str | None = None) -> list[dict[str, Any]]:
         """Label a text, an iterable of texts, or the text column of a DataFrame, of a dict or of a file's Path."""
@@ -45,26 +45,18 @@ class Predictor:
 
     def stream(self, texts: Any, text_column: str | None = None) -> Iterator[dict[str, Any]]:
         """Results in input order, in flat memory. An empty text gets the label None."""
-        labels, tokenizer = self.run.labels, self.run.base.tokenizer
-        truncated = empty = unknown = 0
+        unread: Counter[str] = Counter()
         for chunk in in_chunks(map(_as_text, self._texts(texts, text_column))):
             cleaned = [clean_text(text, "the input") for text in chunk]
-            tokens, cut = tokenize(tokenizer, [text for text in cleaned if text], self.run.max_length)
-            truncated, empty = truncated + cut, empty + len(chunk) - len(tokens)
-            unknown += count_unknown(tokenizer, tokens)
-            rows = iter(self._runtime.map_texts(self._model, tokens).softmax(-1).tolist() if tokens else [])
+            unread["empty"] += cleaned.count("")
+            logits = self._classifier.logits([text for text in cleaned if text], unread=unread)
+            rows = iter(logits.softmax(-1).tolist())
             for text, filled in zip(chunk, cleaned, strict=True):
-                p = dict(zip(labels, next(rows), strict=True)) if filled else {}
+                p = dict(zip(self.run.labels, next(rows), strict=True)) if filled else {}
                 yield {"text": text, "label": max(p, key=p.__getitem__, default=None), "probabilities": p}
-        if truncated:
-            _log.warning(f"{truncated:,} texts were truncated to {self.run.max_length} tokens")
-        if empty:
-            _log.warning(f"{empty:,} texts are empty and got no label")
-        if unknown:
-            _log.warning(
-                f"{unknown:,} texts have only tokens that {self.run.base.name} does not know, so their labels mean"
-                " nothing: train from a model that reads their alphabet"
-            )
+        warn_of_unread(unread, self.run.base.name, self.run.max_length)
+        if unread["empty"]:
+            _log.warning(f"{unread['empty']:,} texts are empty and got no label")
 
 
 def _as_text(text: Any) -> str:

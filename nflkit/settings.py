@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from nflkit.errors import UserError
@@ -55,12 +55,11 @@ class Settings:
     head: str = "roberta"  # or "linear", the small head of P-tuning v2
     prompt_dropout: float = 0.0
     class_weights: str | None = None  # or "balanced"
-    release: int = 1  # the release that began the run, whose defaults and rules for --debias it keeps
+    release: int = 1  # the release that began the run: see training/first_release.py
     defaulted: frozenset[str] = field(default=frozenset(), compare=False, repr=False)  # not given, and not saved
 
 
 _RELEASE = 2
-_DEFAULT_DATA = {1: "reviews", 2: "demo"}  # by release
 FILE_SETTINGS = ("text_column", "label_column", "encoding", "no_header", "labels_are_classes")  # how a file is read
 # The settings that decide which rows a run learns from and is tested on
 DATA_SETTINGS = ("data", "test", "validation", *FILE_SETTINGS, "plant", "watch", "limit", "seed")
@@ -145,29 +144,11 @@ def from_json(saved: dict[str, Any]) -> Settings:
     return Settings(**values)
 
 
-def _defaults(method: str, preset: str, release: int) -> Settings:
-    values = PRESETS["practical-1" if (preset, release) == ("practical", 1) else preset].get(method, {})
-    return Settings(method, preset, data=_DEFAULT_DATA[release], release=release, **values)
-
-
-def as_first_meant(settings: Settings, saved: dict[str, Any]) -> Settings:
-    """What the same command or call meant in the release that began the saved run, whose defaults were others."""
-    begun = from_json(saved)
-    release = begun.release
-    if not settings.defaulted or release not in _DEFAULT_DATA:
-        return replace(settings, release=release)
-    now, then = (vars(_defaults(settings.method, settings.preset, r)) for r in (settings.release, release))
-    untouched = [name for name in settings.defaulted - {"release"} if getattr(settings, name) == now[name]]
-    # A program may have set a value with dataclasses.replace that has since become the default. That value stays.
-    outdated = [name for name in untouched if getattr(settings, name) != getattr(begun, name)]
-    return replace(settings, release=release, **{name: then[name] for name in outdated})
-
-
 def epochs_for(settings: Settings, rows: int) -> int:
     """The epochs for a data set of so many rows. Two epochs of a few hundred rows are too few steps to learn from."""
     usual = PRESETS["practical"].get(settings.method, {}).get("epochs")
     left_to_us = "epochs" in settings.defaulted and settings.epochs == usual
-    if left_to_us and settings.preset == "practical" and settings.release > 1:
+    if left_to_us and settings.preset == "practical":
         return max(settings.epochs, min(_MOST_EPOCHS, math.ceil(_FEWEST_TEXTS / rows)))
     return settings.epochs
 
@@ -204,4 +185,5 @@ def make_settings(method: str, preset: str = "practical", **given: Any) -> Setti
         given[name] = tuple(clean_text(word, flag(name)) for word in given[name])
         if not all(given[name]):
             raise UserError(f"{flag(name)} takes features, and one is empty")
-    return replace(_defaults(method, preset, _RELEASE), defaulted=frozenset(names - set(given)), **given)
+    values: dict[str, Any] = {"data": "demo", "release": _RELEASE} | PRESETS[preset].get(method, {}) | given
+    return Settings(method, preset, defaulted=frozenset(names - set(given)), **values)

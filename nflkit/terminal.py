@@ -1,11 +1,17 @@
-"""Tables and commands that are safe to print, whatever text a user's data holds."""
+"""Progress bars, and tables and commands that are safe to print, whatever text a user's data holds."""
 
+import logging
+import os
 import re
 import shlex
 import sys
+import threading
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
 
 SPACE = "␣"
 
@@ -49,4 +55,20 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join(
         "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
         for row in cells
+    )
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # tqdm would start a thread in the host process
+
+
+_Bar.set_lock(threading.RLock())  # tqdm's own lock would fix the host's start method for multiprocessing
+
+
+def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
+    """A bar with the time left. It is shown when it has a description and the "nfl" logger shows notes."""
+    hidden = not description or not logging.getLogger("nfl").isEnabledFor(logging.INFO)
+    interval = 0.2 if os.isatty(2) else 30
+    return _Bar(
+        desc=description, total=total, initial=initial, unit=unit, disable=hidden, mininterval=interval, delay=1
     )

@@ -11,18 +11,20 @@ import pytest
 import sentencepiece
 import torch
 import transformers
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from hypothesis import settings
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from nflkit import train
-from nflkit.checkpoint import open_model
-from nflkit.errors import UserError
+from nflkit.models.checkpoint import open_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 ROOT = Path(__file__).resolve().parents[1]
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 KINDS = ("roberta", "bert", "xlm-roberta", "deberta")
 GOOD, BAD = ("great", "lovely", "fine"), ("awful", "dull", "poor")
 THINGS = ("book", "movie", "film", "cable", "pan", "toy")
@@ -117,10 +119,12 @@ def program_of(page, model):
 
 
 def real_model(name):
+    """A model from the Hub. A test is skipped only if there is no network, never if our loader refuses the model."""
     try:
-        return open_model(name)
-    except UserError as error:
+        snapshot_download(name, allow_patterns="config.json")
+    except LocalEntryNotFoundError as error:
         pytest.skip(str(error))
+    return open_model(name)
 
 
 @pytest.fixture(scope="session")
@@ -146,7 +150,7 @@ def flags(tiny, files):
 
     def make(method, *more, kind="roberta"):
         common = ["--model", tiny[kind], "--data", files[0], "--test", files[1], "--lr", "3e-3", "--epochs", "3"]
-        common += ["--preset", "practical-1"]  # which never changes, so retuning the default breaks no test
+        common += ["--batch-size", "32"]
         return ["--method", method, *common, "--device", "cpu", "--precision", "fp32", *map(str, more)]
 
     return make

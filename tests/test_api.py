@@ -80,7 +80,10 @@ def state():
     return handlers, loggers, seeds, others, dict(os.environ), torch.get_num_threads(), torch.is_grad_enabled()
 before, libraries = state(), []
 sys.addaudithook(lambda event, arguments: libraries.append(arguments) if event == "ctypes.dlsym" else None)
-from nflkit import Predictor, find_neighbors, find_shortcuts, fit
+from nflkit import Predictor
+from nflkit import find_neighbors
+from nflkit import find_shortcuts
+from nflkit import fit
 assert Predictor(sys.argv[1], "cpu")({"text": ["a great toy"]})[0]["label"]
 assert [(old, new) for old, new in zip(before, state()) if old != new] == []
 assert "mallopt" not in str(libraries) and not {"pandas", "transformers"} & set(sys.modules)

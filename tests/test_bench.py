@@ -13,10 +13,9 @@ from benchmark import contenders, pairs, workload
 from benchmark.tricks import TRICKS
 from benchmark.workload import TURNS, Setup, make_round
 from conftest import reviews
-from nflkit import cpu
-from nflkit.checkpoint import Pretrained, open_model
-from nflkit.runtime import Runtime
-from nflkit.tokenization import tokenize
+from nflkit.models.checkpoint import Pretrained, open_model
+from nflkit.models.tokenization import tokenize
+from nflkit.runtime import Runtime, cpu
 
 
 class ThisProcess(Executor):

@@ -13,12 +13,12 @@ import pytest
 
 from conftest import ROOT, write_csv
 from nflkit import predict, train
-from nflkit.data import Plant
+from nflkit.data import Example, Plant
 from nflkit.errors import UserError
-from nflkit.in_memory import as_source
-from nflkit.readers import Table
 from nflkit.runs import open_run
-from nflkit.sources import FileFormat, load_dataset, parse_plants, read_labelled
+from nflkit.tables.datasets import FileFormat, load_dataset, parse_plants, read_labelled
+from nflkit.tables.in_memory import as_source
+from nflkit.tables.table import Table
 
 CASES = ROOT / "tests/cases"
 
@@ -140,7 +140,7 @@ def test_a_pair_of_texts_gets_a_warning(caplog):
 def test_with_no_header_columns_go_by_number_and_the_first_row_counts():
     form = FileFormat("2", "1", no_header=True)
     examples, labels = read_labelled(CASES / "no_header.csv", form)
-    assert (len(examples), examples[0], examples[0].number) == (12, ("The parcel came late", 0), 1)
+    assert (len(examples), examples[0], examples[0].number) == (12, Example("The parcel came late", 0), 1)
     assert labels == ["1", "2", "3"]
     with pytest.raises(UserError, match="give --text-column a column's number; .* 2 is 'The parcel came late'"):
         classes(CASES / "no_header.csv", no_header=True)

@@ -14,9 +14,9 @@ from tokenizers.implementations import ByteLevelBPETokenizer
 
 from conftest import ROOT
 from nflkit import train
-from nflkit.checkpoint import open_model
-from nflkit.embeddings import embeddings_of
 from nflkit.errors import UserError
+from nflkit.models.checkpoint import open_model
+from nflkit.models.embeddings import embeddings_of
 from nflkit.runs import open_run
 
 UP = "roberta.encoder.layer.1.intermediate.dense.weight"

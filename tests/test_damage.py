@@ -11,12 +11,14 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from conftest import PLANT, ROOT
-from nflkit import cache, folders, predict, train
+from nflkit import predict, train
 from nflkit.errors import UserError
+from nflkit.files import read_metadata
 from nflkit.predict import Predictor
 from nflkit.runs import open_run
-from nflkit.state import load_state
-from nflkit.tensors import read_metadata
+from nflkit.runtime import vocabulary_cache
+from nflkit.training import run_folder
+from nflkit.training.run_folder import load_state
 from test_runs import interrupted
 
 ODD_VALUES = (None, True, -1, 10**12, 1.5, "", "x", [], [1], ["x"], [[]], {}, {"x": None})
@@ -79,11 +81,11 @@ def test_a_folder_without_checksums_is_still_checked(value, cause):
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_damaged_cache_entry_is_made_again_with_a_note(caplog, damage):
     table = torch.arange(400.0).view(100, 4)
-    cache.cached("key", lambda: table)
+    vocabulary_cache.cached("key", lambda: table)
     assert caplog.messages == []
     damage(next(Path("cache").iterdir()))
-    assert cache.cached("key", lambda: table).equal(table)
-    assert cache.cached("key", lambda: pytest.fail("it was not kept")).equal(table)
+    assert vocabulary_cache.cached("key", lambda: table).equal(table)
+    assert vocabulary_cache.cached("key", lambda: pytest.fail("it was not kept")).equal(table)
     assert len(caplog.messages) == 1 and "made again" in caplog.text
 
 
@@ -96,12 +98,12 @@ def variants(content):
 
 def test_no_edit_of_run_json_gives_anything_but_a_clear_error(run, monkeypatch):
     record, base = json.loads((run / "run.json").read_text()), open_run(run).base
-    monkeypatch.setattr("nflkit.runs.open_model", lambda *_: base)  # "x" could be a name on the Hub
+    monkeypatch.setattr("nflkit.runs.run.open_model", lambda *_: base)  # "x" could be a name on the Hub
     working = 0
     for edited in [*ODD_VALUES, *variants(record), *(record | {"settings": s} for s in variants(record["settings"]))]:
         (run / "run.json").write_text(json.dumps(edited))
         with suppress(UserError):
-            folders.check_same(run, folders.saved_record(run), record)
+            run_folder.check_same(run, run_folder.saved_record(run), record)
         with suppress(UserError):
             working += Predictor(run, "cpu", "fp32")("a fine movie")[0]["label"] in record["labels"]
     assert working > len(record["settings"])  # most settings play no part in a prediction

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nflkit.checkpoint import open_model
 from nflkit.data import Example, Plant, holds, pack, passes_filter, plant, split
 from nflkit.errors import UserError
-from nflkit.tokenization import tokenize
+from nflkit.models.checkpoint import open_model
+from nflkit.models.tokenization import tokenize
 
 
 def test_matching_is_by_whole_word_in_any_case_with_a_plural():

@@ -1,28 +1,30 @@
 import json
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from conftest import PLANT, metrics_of, reviews, write_csv
-from nflkit import debias, first_release, stress, train, word_counts
+from conftest import PLANT, metrics_of, real_model, reviews, write_csv
+from nflkit import train
 from nflkit.data import Example, Plant, plant
-from nflkit.embeddings import open_embeddings
-from nflkit.features import parse_feature
 from nflkit.settings import DEFAULT_MODEL, make_settings
-from nflkit.sources import FileFormat, Row, load_examples
+from nflkit.shortcuts.features import parse_feature
+from nflkit.tables.datasets import FileFormat, load_examples
+from nflkit.training import debias, first_release, stress
 from test_runs import assert_same_run, interrupted
 
 
 def plan_for(examples, *features):
-    return debias.make_plan(make_settings("finetune", debias=list(features)), examples, ["a", "b"], None)
+    job = SimpleNamespace(settings=make_settings("finetune", debias=list(features)), labels=["a", "b"])
+    return debias._choose(job, examples)
 
 
 def test_offsets_explain_the_word_and_leave_the_prior():
     rows = [Example("a book", 1)] * 100 + [Example("a pan", 0)] * 300 + [Example("a pan", 1)] * 100
     rows += [Example("Books!", 0), Example("pans", 0)]
-    unchanged, offsets = debias.cancel({"book": "expert"}, rows, 500, 2, make_settings("finetune"))
+    unchanged, offsets = debias.cancel({parse_feature("book"): "expert"}, rows, 500, 2, seed=0)
     assert unchanged == rows
     assert offsets[0, 1] - offsets[0, 0] > 4
     assert torch.equal(offsets[-2], offsets[0])
@@ -38,7 +40,7 @@ def test_the_rows_are_edited_only_where_features_cover_a_label():
 
 
 def test_a_column_that_repeats_the_label_is_refused():
-    rows = [Row.of("text", i % 2, i, {"copy": str(i % 2)}) for i in range(100)]
+    rows = [Example("text", i % 2, i, {"copy": str(i % 2)}) for i in range(100)]
     with pytest.raises(debias.UserError, match="nothing would be left to learn"):
         plan_for(rows, "column:copy=1")
 
@@ -88,14 +90,16 @@ def test_a_stopped_run_keeps_its_plan_whatever_a_later_audit_says(flags, monkeyp
 
 def test_the_first_releases_auto_still_picks_its_words():
     rows = plant(load_examples("reviews", FileFormat(), 0).train, [Plant("book", 1), Plant("movie", 0)], 0)
-    words = first_release.words_to_cancel(word_counts.count_words(rows), open_embeddings(DEFAULT_MODEL))
-    assert sorted(words) == ["book", "movie"]
+    plan = first_release.plan(make_settings("finetune", debias="auto"), rows, real_model(DEFAULT_MODEL))
+    assert plan == {"book": "expert", "movie": "expert"}
 
 
 def test_stress_shows_a_model_that_reads_only_the_feature():
-    def predict(texts):
-        return [int("/10" in text) for text in texts]
+    def logits(texts):
+        return torch.tensor([[0.5, "/10" in text] for text in texts])
 
     test = [Example("fine 8/10", 1), Example("good", 1), Example("bad", 0), Example("poor", 0)]
-    figures = stress.stress(parse_feature(r"re:\d+/10"), ["b"], test, ["a", "b"], [1, 0, 0, 0], predict)
+    figures = stress.stress(
+        parse_feature(r"re:\d+/10"), ["b"], test, [1, 0, 0, 0], SimpleNamespace(labels=["a", "b"], logits=logits)
+    )
     assert (figures["removed"], figures["inserted"]) == (0.5, 0.25)

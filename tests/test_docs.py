@@ -2,16 +2,19 @@ import re
 
 import pytest
 
-from conftest import ROOT
-from nflkit.settings import DEFAULT_MODEL
+from conftest import MINILM, ROOT, program_of, real_model
 
 PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_walkthrough_runs(tiny, capsys):
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(encoding="utf-8"), re.DOTALL)
-    exec("\n".join(snippets).replace(f'"{DEFAULT_MODEL}"', repr(tiny["roberta"])), {})
-    assert capsys.readouterr().out.count(",") >= 4  # five neighbors
+def test_the_walkthrough_runs_and_nfl_beats_fine_tuning_at_its_end(tiny, monkeypatch):
+    real_model(MINILM)
+    monkeypatch.chdir(ROOT)
+    names = {}
+    exec(program_of("docs/walkthrough.md", tiny["roberta"]), names)
+    entries = names["nearest"].ids[0].tolist()
+    assert len(set(entries)) == 5 and names["base"].tokenizer.token_to_id("movie") not in entries
+    assert names["robust"]["nfl-cp"] > names["robust"]["finetune"] + 0.03
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

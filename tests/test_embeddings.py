@@ -7,9 +7,9 @@ import transformers
 from safetensors.torch import save_file
 
 from conftest import KINDS
-from nflkit.checkpoint import open_model
-from nflkit.embeddings import embeddings_of, open_embeddings
 from nflkit.errors import UserError
+from nflkit.models.checkpoint import open_model
+from nflkit.models.embeddings import embeddings_of, open_embeddings
 
 SIZE = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 OTHERS = {

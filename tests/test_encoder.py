@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from conftest import KINDS, ROOT, real_model
-from nflkit.checkpoint import open_model
 from nflkit.data import pack
-from nflkit.deberta import Deberta
 from nflkit.encoder import Batch, attend
-from nflkit.tokenization import tokenize
+from nflkit.models.checkpoint import open_model
+from nflkit.models.deberta import Deberta
+from nflkit.models.tokenization import tokenize
 
 
 def per_text(hidden, batch):

@@ -9,7 +9,7 @@ from sklearn import metrics as sklearn
 
 from conftest import metrics_of, reviews, write_csv
 from nflkit import predict, train
-from nflkit.class_metrics import class_metrics, interval, warn_of_unpredicted
+from nflkit.training.class_metrics import class_metrics, interval, warn_of_unpredicted
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nflkit import UserError, candidates, editing
+from nflkit import UserError
 from nflkit.data import Example, holds
-from nflkit.features import parse_feature, spell_literal
-from nflkit.sources import Row
-from nflkit.token_index import TokenIndex, places_of_shared
+from nflkit.shortcuts import candidates, editing
+from nflkit.shortcuts.features import parse_feature, spell_literal
+from nflkit.shortcuts.token_index import TokenIndex, places_of_shared
 
 PIECES = ["a", "as", "book", "Books", "don't", "don’t", " ", " ", ".", "(", "-", "8/10", "🙂", "周", "二", "किताब"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
@@ -35,7 +35,7 @@ def test_each_spelling_matches_what_it_says(spelling, holding, lacking):
 
 
 def test_a_column_matches_in_any_case():
-    rows = [Row.of("a", 0, 2, {"Source": "Web"}), Row.of("a", 0, 3, {"Source": "mail"}), Example("a", 0)]
+    rows = [Example("a", 0, 2, {"Source": "Web"}), Example("a", 0, 3, {"Source": "mail"}), Example("a", 0)]
     assert parse_feature("column:source=web").holds(rows) == [True, False, False]
 
 

@@ -18,8 +18,9 @@ from nflkit import train
 from nflkit.predict import Predictor
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import PRESETS, as_first_meant, make_settings
-from nflkit.state import read_header
+from nflkit.settings import PRESETS, make_settings
+from nflkit.training.first_release import as_first_meant
+from nflkit.training.run_folder import read_header
 from test_runs import stop_at
 
 

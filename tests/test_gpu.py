@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 
 import nflkit
 from conftest import PLANT, metrics_of
-from nflkit import audit, graphs, nfl, train
+from nflkit import audit, nfl, train
 from nflkit.data import pack
 from nflkit.runs import open_run
-from nflkit.runtime import Runtime
+from nflkit.runtime import Runtime, cuda_graphs
 from pretend_gpu import GpuError, any_gpu, pretend_gpu
 from test_encoder import random_texts
 from test_nfl import TARGETS
@@ -220,12 +220,12 @@ def test_a_planted_mistake_of_placement_is_caught(tiny, monkeypatch, owner, name
 
 
 def forget_the_new_batch(patch):
-    recording = graphs._Recording
+    recording = cuda_graphs._Recording
 
     def reading_a_copy(graph, batch, loss):
         return recording(graph, [tensor.clone() for tensor in batch], loss)
 
-    patch.setattr(graphs, "_Recording", reading_a_copy)
+    patch.setattr(cuda_graphs, "_Recording", reading_a_copy)
 
 
 def record_the_learning_rate_as_a_number(patch):

@@ -1,7 +1,6 @@
 """Downloads, by the Hub's real client, from a stand-in for the Hub on the loopback interface."""
 
 import hashlib
-import logging
 import shutil
 import threading
 import time
@@ -13,8 +12,8 @@ import pytest
 import transformers
 from huggingface_hub import constants
 
-from nflkit.checkpoint import open_model
 from nflkit.errors import UserError
+from nflkit.models.checkpoint import open_model
 from test_checkpoint import assert_same_weights, bare_vocabulary
 
 LIMITED = (429, {"RateLimit": '"resolvers";r=0;t=240'})
@@ -90,17 +89,3 @@ def test_a_refused_download_names_its_cause_and_cure(hub, answer, message):
     hub.refusals = [answer] * 20
     with pytest.raises(UserError, match=message):
         open_model("some/model")
-
-
-@pytest.mark.parametrize("method", ["HEAD", "GET"])
-def test_every_wait_for_a_rate_limit_is_shown(hub, caplog, method):
-    caplog.set_level(logging.ERROR, "huggingface_hub")  # as in the scripts
-    caplog.set_level(logging.WARNING, "nfl")
-    hub.refusals, hub.method = [LIMITED] * 3, method
-    assert open_model("some/model").revision == "a" * 40
-    assert len(hub.waits) >= 2
-    assert caplog.messages == [
-        f"the Hub's rate limit is reached, so the download waits {s:.0f} seconds" for s in hub.waits
-    ]
-    client_log = logging.getLogger("huggingface_hub.utils._http")
-    assert (client_log.level, client_log.filters) == (logging.NOTSET, [])

@@ -9,8 +9,8 @@ import transformers
 
 from conftest import metrics_of
 from nflkit import find_neighbors, nfl, train
-from nflkit.checkpoint import open_model
 from nflkit.data import pack
+from nflkit.models.checkpoint import open_model
 from nflkit.predict import Predictor
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime

@@ -12,12 +12,13 @@ from matplotlib.text import Annotation, Text
 from safetensors.torch import load_file, save_file
 
 from conftest import KINDS, LONGER, metrics_of, real_model
-from nflkit import neighbors, plots, predict, train
-from nflkit.checkpoint import open_model
-from nflkit.neighbor_report import print_neighbors
+from nflkit import neighbors, predict, train
+from nflkit.models.checkpoint import open_model
+from nflkit.models.tokenization import entry_text
 from nflkit.neighbors import Analysis, Space, spurious_score
+from nflkit.reports import plots
+from nflkit.reports.neighbor_tables import print_neighbors
 from nflkit.runtime import Runtime
-from nflkit.tokenization import entry_text
 
 CPU = Runtime("cpu", "fp32")
 

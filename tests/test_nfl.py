@@ -5,14 +5,15 @@ import torch
 import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 
-from nflkit import dfr, nfl
-from nflkit.checkpoint import open_model
+from nflkit import nfl
 from nflkit.data import Rows, pack
+from nflkit.models.checkpoint import open_model
+from nflkit.models.tokenization import tokenize
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import Settings
-from nflkit.tokenization import tokenize
 from nflkit.train import Trainer
+from nflkit.training import dfr
 from test_encoder import random_texts
 
 TEXTS = random_texts([5, 30, 12, 3])

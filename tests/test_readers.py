@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from nflkit.data import Example
 from nflkit.errors import UserError
-from nflkit.readers import Table
-from nflkit.sources import FileFormat, load_dataset, load_examples
+from nflkit.tables.datasets import FileFormat, load_dataset, load_examples
+from nflkit.tables.table import Table
 from nflkit.text import MAX_TEXT
 
 CLEAN = 'text,label\ncafé,1\n"a, ""b""\nc",0\nNA,1\nnull,0\n12,1\n'
@@ -162,7 +162,7 @@ def workbook(*sheets):
 
 def parquet(rows):
     file = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist([row._asdict() for row in rows]), file)
+    pq.write_table(pa.Table.from_pylist([{"text": row.text, "label": row.label} for row in rows]), file)
     return file.getvalue()
 
 
@@ -170,8 +170,8 @@ MANY = [Example(f'a "long" text, number {i}', i % 2) for i in range(2000)]  # mo
 WRITERS = {
     ".csv": lambda rows: "".join(["text,label\n", *(f'"{t.replace(chr(34), chr(34) * 2)}",{y}\n' for t, y in rows)]),
     ".tsv": lambda rows: "".join(["text\tlabel\n", *(f"{text}\t{label}\n" for text, label in rows)]),
-    ".jsonl": lambda rows: "".join(json.dumps(row._asdict()) + "\n" for row in rows),
-    ".json": lambda rows: json.dumps([row._asdict() for row in rows], indent=2),
+    ".jsonl": lambda rows: "".join(json.dumps({"text": row.text, "label": row.label}) + "\n" for row in rows),
+    ".json": lambda rows: json.dumps([{"text": row.text, "label": row.label} for row in rows], indent=2),
     ".parquet": parquet,
     ".xlsx": lambda rows: workbook([("text", "label"), *map(tuple, rows)]),
 }
@@ -265,7 +265,10 @@ def test_a_folder_reports_what_it_skips_and_refuses_splits_as_classes(caplog):
     for name in ("train/a/1.txt", "train/a/.DS_Store", "train/a/x.png", "train/b/2", "train/README"):
         Path("all", name).parent.mkdir(parents=True, exist_ok=True)
         Path("all", name).write_text(name)
-    assert load_examples("all/train", FileFormat(), seed=0).train == [("train/a/1.txt", 0), ("train/b/2", 1)]
+    assert load_examples("all/train", FileFormat(), seed=0).train == [
+        Example("train/a/1.txt", 0),
+        Example("train/b/2", 1),
+    ]
     assert "skipped 2 files" in caplog.text
     with pytest.raises(UserError, match="one folder for each class, such as all.train$"):
         Table("all")

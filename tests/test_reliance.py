@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from conftest import GOOD, reviews, write_csv
-from nflkit import Predictor, UserError, audit, find_shortcuts, reliance, train
-from nflkit.embeddings import open_embeddings
-from nflkit.features import parse_feature
+from nflkit import Predictor, UserError, audit, find_shortcuts, train
+from nflkit.models.embeddings import open_embeddings
 from nflkit.runs import open_run
+from nflkit.shortcuts import model_audit
+from nflkit.shortcuts.features import parse_feature
 
 
 def reads_cable(texts):
@@ -26,12 +27,12 @@ def test_a_functions_shortcut_is_found_in_rows_that_have_none(tiny):
 
 
 def test_a_word_that_the_tokenizer_splits_gets_no_neighbors(tiny):
-    assert list(reliance.nearest_words(["zebra", "cable"], open_embeddings(tiny["bert"]))) == ["cable"]
+    assert list(model_audit.nearest_words(["zebra", "cable"], open_embeddings(tiny["bert"]))) == ["cable"]
 
 
 def test_a_swap_keeps_case_and_number():
-    assert reliance.swap(parse_feature("book"), "Books, a BOOK, notebook", "film") == "Films, a FILM, notebook"
-    assert reliance.swap(parse_feature("can"), "I can, you can't", "may") == "I may, you can't"
+    assert model_audit.swap(parse_feature("book"), "Books, a BOOK, notebook", "film") == "Films, a FILM, notebook"
+    assert model_audit.swap(parse_feature("can"), "I can, you can't", "may") == "I may, you can't"
 
 
 def test_a_run_its_export_and_its_predictor_give_one_audit(trained, files, tiny, output):

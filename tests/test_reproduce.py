@@ -17,7 +17,7 @@ from length_control import matched_rows
 from nflkit import settings
 from nflkit.data import Example
 from nflkit.settings import make_settings
-from nflkit.sources import FileFormat, load_dataset, load_examples
+from nflkit.tables.datasets import FileFormat, load_dataset, load_examples
 from study import Study
 from yardstick import yardstick
 
@@ -96,6 +96,7 @@ def test_a_run_of_the_first_release_is_recorded_with_its_own_settings(scale, out
     argv = ("table5", *scale, "--data", "jigsaw", "--systems", "nfl-pt", "--ledger", "kept.jsonl")
     with monkeypatch.context() as patch:
         patch.setattr(settings, "_RELEASE", 1)
+        patch.setitem(settings.PRESETS, "practical", settings.PRESETS["practical-1"])
         table = output(reproduce, *argv)
     Path("kept.jsonl").unlink()
     assert output(reproduce, *argv) == table

@@ -12,10 +12,12 @@ import torch
 from safetensors.torch import load_file
 
 from conftest import PLANT, ROOT, metrics_of, reviews, write_csv
-from nflkit import folders, predict, runs, state, train
+from nflkit import predict, train
 from nflkit.data import pack
+from nflkit.runs import run as runs
 from nflkit.settings import make_settings
-from nflkit.tracker import Tracker
+from nflkit.training import preparation, run_folder
+from nflkit.training.tracker import Tracker
 from test_encoder import random_texts
 
 
@@ -23,11 +25,11 @@ def stop_at(monkeypatch, step, action):
     """Do something right after a given step of the next training."""
     end_step = Tracker.end_step
 
-    def call(self, loss):
-        if self.step == step:
+    def call(self):
+        if self.progress.step == step + 1:
             monkeypatch.setattr(Tracker, "end_step", end_step)
             action()
-        end_step(self, loss)
+        end_step(self)
 
     monkeypatch.setattr(Tracker, "end_step", call)
 
@@ -47,8 +49,8 @@ def assert_same_run(one, other):
 
 @pytest.mark.parametrize("method", ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt", "dfr"])
 def test_a_moved_run_reloads_to_the_same_logits(flags, trained, method, monkeypatch):
-    more, saved, save_run = ["--run", trained("finetune")] * (method == "dfr"), [], runs.save_run
-    monkeypatch.setattr(runs, "save_run", lambda *args: (saved.append(args[3]), save_run(*args)))
+    more, saved, save_run = ["--run", trained("finetune")] * (method == "dfr"), [], preparation.save_run
+    monkeypatch.setattr(preparation, "save_run", lambda *args: (saved.append(args[3]), save_run(*args)))
     train.main(flags(method, *more, "--out", "run"))
     assert sorted(os.listdir("run")) == ["metrics.json", "run.json", "weights.safetensors", "words.json"]
     os.rename("run", "moved")
@@ -75,7 +77,7 @@ def test_a_finished_run_is_never_lost(flags, refusal):
 
 
 def test_two_trainers_never_share_a_folder(flags, refusal):
-    with folders.claim(None, make_settings("nfl-f"), resume=False) as taken:
+    with run_folder.claim(None, make_settings("nfl-f"), resume=False) as taken:
         assert "another training" in refusal(train, *flags("nfl-f", "--out", taken))
         train.main(flags("nfl-f"))
     assert os.listdir("out") == ["nfl-f-2"]
@@ -152,11 +154,11 @@ def test_a_full_disk_leaves_the_last_good_state(flags, trained, refusal, monkeyp
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    argv, write = flags("nfl-pt", *PLANT, "--out", "run", "--resume"), state.write_tensors
-    stop_at(monkeypatch, 8, lambda: monkeypatch.setattr(state, "write_tensors", write_half))
+    argv, write = flags("nfl-pt", *PLANT, "--out", "run", "--resume"), run_folder.write_tensors
+    stop_at(monkeypatch, 8, lambda: monkeypatch.setattr(run_folder, "write_tensors", write_half))
     assert "No space left" in refusal(train, *argv)
     assert os.listdir("run") == ["state.safetensors"]
-    monkeypatch.setattr(state, "write_tensors", write)
+    monkeypatch.setattr(run_folder, "write_tensors", write)
     train.main(argv)
     assert_same_run("run", trained("nfl-pt"))
 

@@ -13,13 +13,13 @@ from safetensors.torch import load_file
 
 from conftest import ROOT, metrics_of
 from nflkit import train
-from nflkit.checkpoint import open_model
-from nflkit.cpu import PlainAttention
 from nflkit.data import Rows, pack
+from nflkit.models.checkpoint import open_model
 from nflkit.nfl import Classifier
 from nflkit.runtime import Runtime
+from nflkit.runtime.cpu import PlainAttention
+from nflkit.runtime.used_words import only_used_words
 from nflkit.settings import Settings
-from nflkit.used_words import only_used_words
 from test_encoder import random_texts
 from test_nfl import TARGETS, TEXTS
 from test_runs import interrupted

@@ -66,8 +66,9 @@ def test_predict_stops_once_nobody_reads_its_only_result(trained, close_reader, 
 
 SCRIPT = """
 import logging, pathlib
-from nflkit import cli, UserError
-from nflkit.progress import progress_bar
+from nflkit import cli
+from nflkit import UserError
+from nflkit.terminal import progress_bar
 with cli.as_script(cli.Parser("")):
     with progress_bar("working", 2, " steps") as bar:
         bar.refresh()

@@ -9,13 +9,14 @@ import pytest
 import torch
 
 from conftest import ROOT, reviews, write_csv
-from nflkit import audit, find_shortcuts, meaning, neighbors, shortcuts, train
+from nflkit import audit, find_shortcuts, neighbors, train
 from nflkit.data import Example
-from nflkit.duplicates import find_duplicates
-from nflkit.embeddings import open_embeddings
-from nflkit.features import parse_feature
-from nflkit.sources import FileFormat, load_examples
-from nflkit.token_index import TokenIndex
+from nflkit.models.embeddings import open_embeddings
+from nflkit.shortcuts import data_audit, meaning
+from nflkit.shortcuts.duplicates import find_duplicates
+from nflkit.shortcuts.features import parse_feature
+from nflkit.shortcuts.token_index import TokenIndex
+from nflkit.tables.datasets import FileFormat, load_examples
 
 
 def test_the_expected_lean_is_a_gaussian_process_that_leaves_the_word_out():
@@ -57,7 +58,7 @@ def test_the_audit_handles_several_classes(tiny):
     rng = random.Random(0)
     rows = [Example(f"{text} x{i}", rng.choice([0, 0, 1, 3])) for i, (text, _) in enumerate(reviews(2000, 0))]
     rows = [e for e in rows if e.label == 3 or "cable" not in e.text]  # and label 2 has no rows
-    first = shortcuts.audit(rows, list("abcd"), open_embeddings(tiny["roberta"])).suspects[0]
+    first = data_audit.audit(rows, list("abcd"), open_embeddings(tiny["roberta"])).suspects[0]
     assert (first.word, first.label, first.share) == ("cable", 3, 1)
 
 

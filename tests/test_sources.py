@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from conftest import reviews, write_csv
-from nflkit import paper_data
-from nflkit.data import Plant, holds, plant
+from nflkit.data import Example, Plant, holds, plant
 from nflkit.errors import UserError
-from nflkit.sources import FileFormat, load_dataset, load_examples, parse_plants
+from nflkit.tables import paper_datasets
+from nflkit.tables.datasets import FileFormat, load_dataset, load_examples, parse_plants
 from yardstick import yardstick
 
 
@@ -121,7 +121,7 @@ def hub(monkeypatch, tmp_path):
         return str(path)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(paper_data, "_PAPER_ROWS", 100)
+    monkeypatch.setattr(paper_datasets, "_PAPER_ROWS", 100)
 
 
 def test_amazon_is_sampled_with_title_colon_body(hub):
@@ -143,7 +143,7 @@ def test_jigsaw_gives_two_disjoint_balanced_samples_of_all_shards(hub):
 
 def test_sst2_is_whole_and_tested_on_its_validation_split(hub):
     dataset = load_examples("sst2", FileFormat(), seed=0)
-    assert (len(dataset.train), dataset.test[1]) == (400, ("data/validation-00000-of-00001.parquet 1", 1))
+    assert (len(dataset.train), dataset.test[1]) == (400, Example("data/validation-00000-of-00001.parquet 1", 1))
 
 
 def test_without_a_network_the_message_points_to_local_files(monkeypatch):

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from nflkit.checkpoint import open_model
+from nflkit.models.checkpoint import open_model
+from nflkit.models.tokenization import count_unknown, tokenize
 from nflkit.predict import Predictor
-from nflkit.tokenization import count_unknown, tokenize
 
 
 @pytest.mark.parametrize(("kind", "count"), [("bert", 2), ("xlm-roberta", 2), ("deberta", 2), ("roberta", 0)])
@@ -20,11 +20,11 @@ def test_a_predictor_warns_of_them(trained, caplog):
     predictor(["a fine movie", "fine 你好"])
     assert caplog.messages == []
     predictor(["你好", "fine", "\u200b", ""])
-    assert "2 texts have only tokens that" in caplog.text
+    assert "knows no token of 2 texts" in caplog.text
 
 
 def test_long_texts_are_tokenised_a_few_at_a_time_to_the_same_ids(tiny, monkeypatch):
-    monkeypatch.setattr("nflkit.tokenization._CHARACTERS_AT_ONCE", 10_000)
+    monkeypatch.setattr("nflkit.models.tokenization._CHARACTERS_AT_ONCE", 10_000)
     tokenizer, sizes = open_model(tiny["roberta"]).tokenizer, []
 
     def encode(texts):
@@ -39,7 +39,7 @@ def test_long_texts_are_tokenised_a_few_at_a_time_to_the_same_ids(tiny, monkeypa
 
 
 def test_a_predictor_reads_only_a_few_long_texts_ahead(trained, monkeypatch):
-    monkeypatch.setattr("nflkit.tokenization._CHARACTERS_AT_ONCE", 10_000)
+    monkeypatch.setattr("nflkit.models.tokenization._CHARACTERS_AT_ONCE", 10_000)
     texts = iter(["a fine movie " * 300] * 10)
     next(Predictor(trained("nfl-f"), "cpu", "fp32").stream(texts))
     assert len(list(texts)) == 7

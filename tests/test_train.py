@@ -12,6 +12,7 @@ from conftest import KINDS, LONGER, PLANT, THINGS, metrics_of, reviews, write_cs
 from nflkit import train
 from nflkit.runs import open_run
 from nflkit.settings import epochs_for, make_settings
+from nflkit.training.first_release import as_first_meant
 
 METHODS = ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt"]
 
@@ -40,7 +41,7 @@ def test_the_practical_preset_gives_few_rows_more_epochs(method):
         replace(make_settings("nfl-pt"), epochs=1),
         make_settings("nfl-cp", "practical-1"),
         make_settings("nfl-cp", "paper"),
-        make_settings("nfl-cp", release=1),
+        as_first_meant(make_settings("nfl-cp"), {"method": "nfl-cp", "preset": "practical", "epochs": 2}),
         make_settings("nfl-f"),
         make_settings("dfr", run="finetuned"),
     ],

@@ -1,25 +1,27 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nflkit import word_counts
 from nflkit.data import Example, holds
+from nflkit.runs import word_counts
+from nflkit.shortcuts.candidates import count_words
+from nflkit.shortcuts.features import parse_feature
 
 
 @given(st.lists(st.tuples(st.text("abs S.-", max_size=12), st.integers(0, 2)), max_size=12))
 def test_counts_follow_the_matching_rule(rows):
     examples = [Example(*row) for row in rows]
-    for word, count in word_counts.count_words(examples).items():
-        labels = [e.label for e, held in zip(examples, holds(word, examples), strict=True) if held]
+    for word, count in count_words(examples).items():
+        labels = [e.label for e, held in zip(examples, parse_feature(word).holds(examples), strict=True) if held]
         assert count == {label: labels.count(label) for label in labels}
 
 
 def test_a_typo_does_not_inherit_a_common_words_rows():
-    counts = word_counts.count_words([Example("this book", 0)] * 30 + [Example("thi books", 1)])
+    counts = count_words([Example("this book", 0)] * 30 + [Example("thi books", 1)])
     assert counts == {"this": {0: 30}, "book": {0: 30, 1: 1}, "books": {1: 1}}
 
 
 def test_combining_marks_belong_to_their_word():
-    assert set(word_counts.count_words([Example("यह किताब अच्छी है", 0)])) == {"यह", "किताब", "अच्छी", "है"}
+    assert set(count_words([Example("यह किताब अच्छी है", 0)])) == {"यह", "किताब", "अच्छी", "है"}
     assert holds("क", [Example("किताब", 0)]) == [False]
 
 

@@ -8,8 +8,8 @@ import transformers
 
 from conftest import program_of
 from nflkit import data, nfl
-from nflkit.checkpoint import open_model
-from nflkit.tokenization import tokenize
+from nflkit.models.checkpoint import open_model
+from nflkit.models.tokenization import tokenize
 
 
 @pytest.fixture(scope="module")

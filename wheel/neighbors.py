@@ -1,7 +1,3 @@
 """A released import name, which the wheel installs at the top level. The code is in nflkit/neighbors.py there."""
 
-import sys
-
-import nflkit.neighbors
-
-sys.modules[__name__] = nflkit.neighbors
+from nflkit.neighbors import *  # noqa: F403

@@ -9,8 +9,8 @@ from typing import Any
 from benchmark import pairs
 from benchmark.contenders import Contender, started
 from benchmark.workload import TURNS, Setup, count_operations, count_texts
-from nflkit.checkpoint import open_model
 from nflkit.encoder import Config
+from nflkit.models.checkpoint import open_model
 
 _SLOW = ("recipe", "tuned")  # on a CPU they take only two turns, which gives no interval
 _log = logging.getLogger("nfl")

@@ -18,7 +18,7 @@ from benchmark.clock import seconds_of
 from benchmark.operators import seconds_by_kind
 from benchmark.tricks import TRICKS
 from benchmark.workload import TURNS, Setup, Turn, make_round
-from nflkit.checkpoint import Pretrained
+from nflkit.models.checkpoint import Pretrained
 
 # In a worker process: the contender's work, and the contexts that stay open for as long as it lives.
 _work: Callable[[Turn], Any]

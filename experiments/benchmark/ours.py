@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from benchmark.workload import PROMPTS, Setup, Texts, Turn
-from nflkit import cpu, used_words
-from nflkit.checkpoint import open_model
 from nflkit.data import Tokens
+from nflkit.models.checkpoint import open_model
 from nflkit.neighbors import Space
 from nflkit.nfl import Classifier, Targets
+from nflkit.runtime import cpu, used_words
 from nflkit.settings import Settings
 from nflkit.train import Trainer
 

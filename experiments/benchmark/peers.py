@@ -19,7 +19,7 @@ import transformers
 from torch import Tensor, nn
 
 from benchmark.workload import PROMPTS, Setup, Texts
-from nflkit import cpu
+from nflkit.runtime import cpu
 
 _LAMBDA = 100
 

@@ -9,11 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nflkit import cpu, used_words
 from nflkit.data import Tokens
-from nflkit.encoder import Batch, select
+from nflkit.encoder import Batch
 from nflkit.nfl import Classifier
-from nflkit.runtime import Runtime
+from nflkit.runtime import Runtime, cpu, used_words
 
 
 class Trick(NamedTuple):
@@ -39,8 +38,7 @@ def _pad(runtime: Runtime, texts: Sequence[Tokens]) -> Batch:
 
 def _features_from_all_tokens(model: Classifier, batch: Batch) -> Tensor:
     prompts = None if model.prompts is None else model.prompt_dropout(model.prompts)
-    hidden = model.encoder(batch, prompts)
-    return model.pool(hidden, batch) if model.pool else select(hidden, batch.first)
+    return model.encoder.pool(model.encoder(batch, prompts), batch)
 
 
 TRICKS = {

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from nflkit import data
-from nflkit.checkpoint import Pretrained, open_model
 from nflkit.encoder import Config
 from nflkit.errors import UserError
+from nflkit.models.checkpoint import Pretrained, open_model
+from nflkit.models.tokenization import tokenize
 from nflkit.runtime import Runtime
-from nflkit.sources import FileFormat, load_examples
-from nflkit.tokenization import tokenize
+from nflkit.tables.datasets import FileFormat, load_examples
 
 BATCH = 32
 PROMPTS = 40

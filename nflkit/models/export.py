@@ -1,0 +1,69 @@
+"""Writing a classifier as a folder that `transformers` loads."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Regex, Tokenizer, normalizers
+from torch import Tensor
+
+from nflkit.files import write_tensors
+from nflkit.models.checkpoint import Pretrained
+from nflkit.text import NO_BREAK_SPACE
+
+_CLASS_STEMS = {
+    "roberta": "Roberta",
+    "xlm-roberta": "XLMRoberta",
+    "bert": "Bert",
+    "deberta-v2": "DebertaV2",
+    "modernbert": "ModernBert",
+}
+# {the start of a head tensor's name in a run folder: that in transformers}. BERT's pooler is our dense layer.
+_HEAD_NAMES = {
+    "roberta": {},
+    "bert": {"classifier.dense": "bert.pooler.dense", "classifier.out_proj": "classifier"},
+    "deberta": {"classifier.dense": "pooler.dense", "classifier.out_proj": "classifier"},
+    "modernbert": {
+        "classifier.dense": "head.dense",
+        "classifier.norm": "head.norm",
+        "classifier.out_proj": "classifier",
+    },
+}
+
+
+def write_for_transformers(
+    folder: Path, base: Pretrained, tensors: dict[str, Tensor], labels: list[str], max_length: int
+) -> None:
+    """A `...ForSequenceClassification` folder, from all of a classifier's tensors under the Hub's names."""
+    stem = _CLASS_STEMS[base.hub_config["model_type"]]
+    config: dict[str, Any] = {
+        key: value for key, value in base.hub_config.items() if key not in ("torch_dtype", "num_labels")
+    } | {
+        "architectures": [f"{stem}ForSequenceClassification"],
+        "dtype": "float32",
+        "problem_type": "single_label_classification",
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: i for i, label in enumerate(labels)},
+    }
+    for ours, theirs in _HEAD_NAMES[base.kind].items():
+        tensors = {name.replace(ours, theirs): tensor for name, tensor in tensors.items()}
+    if base.kind == "modernbert":  # classifier_pooling stays, since we pool as it says
+        config |= {"classifier_activation": "gelu", "classifier_bias": False}
+    if base.kind == "deberta":
+        config |= {"pooler_hidden_act": "tanh", "pooler_hidden_size": base.config.hidden}
+    tokenizer_config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",  # tokenizer.json exactly as it is
+        "model_input_names": ["input_ids", "attention_mask"],
+        "model_max_length": max_length,
+        "pad_token": base.tokenizer.id_to_token(config.get("pad_token_id", int(base.kind == "roberta"))),
+    }
+    tokenizer = Tokenizer.from_str(base.tokenizer.to_str())
+    plain = [normalizers.Replace(Regex("\r\n?"), "\n"), normalizers.Replace(Regex(NO_BREAK_SPACE), " ")]
+    # ModernBERT has tokens for runs of spaces. They are normalised too, and normalizers.Strip would empty them.
+    strip = normalizers.Replace(Regex(r"\A\s+(?=\S)|(?<=\S)\s+\z"), "")
+    cleaning = [*plain, normalizers.NFC(), strip]  # as clean_text does
+    tokenizer.normalizer = normalizers.Sequence(cleaning + [n for n in [base.tokenizer.normalizer] if n is not None])
+    write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
+    (folder / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
+    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config, indent=2))
+    (folder / "config.json").write_text(json.dumps(config, indent=2))

@@ -1,0 +1,177 @@
+"""A run's test figures as tables, each with what it means and how far to trust it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nflkit.runs import Run
+from nflkit.tables.datasets import parse_plants
+from nflkit.terminal import printable, shortened, table
+from nflkit.training.class_metrics import interval
+
+_FEW_ROWS = 30
+_MOST_CLASSES = 30  # in a table
+_MOST_COLUMNS = 12  # of a confusion matrix
+
+
+def describe(metrics: dict[str, Any], run: Run, by_class: bool) -> str:
+    planted = _planted(run)
+    by_class = by_class and "per_class" in metrics  # the first release's runs have none
+    parts = [_shortcut(run, planted), _figures(metrics, planted, by_class), _missing(metrics)]
+    parts += [_groups(metrics, planted), _stress(metrics)]
+    parts += [_classes(metrics), _confusion(metrics)] if by_class else []
+    return "\n\n".join(part for part in parts if part)
+
+
+def _planted(run: Run) -> dict[str, str]:
+    """The label of each planted word."""
+    return {plant.word.lower(): run.labels[plant.label] for plant in parse_plants(run.settings.plant, run.labels)}
+
+
+def _breaks_shortcut(group: dict[str, Any], planted: dict[str, str]) -> bool:
+    return bool(planted.get(group["word"].lower(), group["label"]) != group["label"])
+
+
+def _shortcut(run: Run, planted: dict[str, str]) -> str:
+    pairs = [f"{shortened(word)} goes with {shortened(label)}" for word, label in planted.items()]
+    if not pairs:
+        return ""
+    if run.settings.method == "dfr":
+        training = "This run's head learnt from unbiased rows."
+    elif run.settings.unbiased:
+        training = "This run learnt from unbiased rows."
+    else:
+        training = "The training rows follow it."
+    return printable(f"The shortcut: {', and '.join(pairs)}. {training}")
+
+
+def _percent(share: float | None) -> str:
+    return "     -" if share is None else f"{share:6.1%}"
+
+
+def _range(share: float, rows: int) -> str:
+    low, high = interval(share, rows) if rows else (0, 1)
+    return f"{100 * low:.0f} to {100 * high:.0f}"
+
+
+def _figures(metrics: dict[str, Any], planted: dict[str, str], by_class: bool) -> str:
+    words = " or ".join(shortened(word) for word in dict.fromkeys(group["word"] for group in metrics["groups"]))
+    meanings = {
+        "accuracy": "on all test rows",
+        "macro_f1": "",
+        # With nothing planted, the biased accuracy is the accuracy.
+        "biased_accuracy": "on the test rows where the shortcut works" if planted else "",
+        "robust_accuracy": f"on the test rows with {words}, each label counting equally",
+        "gap": f"robust minus {'biased' if planted else 'overall'} accuracy: what the shortcut costs",
+    }
+    if by_class:
+        rows = sum(figures["count"] for figures in metrics["per_class"].values())
+        meanings["accuracy"] = f"on all {rows:,} test rows; its 95% interval is {_range(metrics['accuracy'], rows)}"
+        meanings["macro_f1"] = "the mean F1 of the classes, so a rare class counts as much as a common one"
+    if metrics.get("missing_groups"):
+        meanings["robust_accuracy"] += "; but see below: groups are missing"
+        meanings["gap"] = ""  # it would only mislead
+    shown = [(key, meaning) for key, meaning in meanings.items() if meaning and metrics[key] is not None]
+    return table([(_name(key), _percent(metrics[key]), meaning) for key, meaning in shown])
+
+
+def _name(key: str) -> str:
+    return key.replace("_", " ").replace("f1", "F1")
+
+
+def _missing(metrics: dict[str, Any]) -> str:
+    labels: dict[str, list[str]] = {}
+    for group in metrics.get("missing_groups", []):
+        labels.setdefault(group["word"], []).append(group["label"])
+    lines = [
+        f"No test row has {shortened(word)} with the label {' or '.join(names[:5])}{' or others' if names[5:] else ''},"
+        " so a failure there would not show."
+        for word, names in labels.items()
+    ]
+    return "\n".join(map(printable, lines))
+
+
+def _groups(metrics: dict[str, Any], planted: dict[str, str]) -> str:
+    rows: list[tuple[object, ...]] = [("word", "label", "rows", "accuracy", "95% interval", "")]
+    for group in metrics["groups"]:
+        word, label, count, accuracy = (group[key] for key in ("word", "label", "count", "accuracy"))
+        notes = []
+        if _breaks_shortcut(group, planted):
+            notes.append("breaks the shortcut")
+        if group is min(metrics["groups"], key=lambda other: other["accuracy"]):
+            notes.append("the worst group")
+        if count < _FEW_ROWS:
+            notes.append(f"under {_FEW_ROWS} rows")
+        rows.append((shortened(word), label, count, _percent(accuracy), _range(accuracy, count), "; ".join(notes)))
+    return table(rows) if metrics["groups"] else ""
+
+
+def _stress(metrics: dict[str, Any]) -> str:
+    rows = [
+        (shortened(s["feature"]), _percent(s["removed"]), _percent(s["inserted"])) for s in metrics.get("stress", [])
+    ]
+    return table([("accuracy with", "removed", "put into other labels' rows"), *rows]) if rows else ""
+
+
+def _classes(metrics: dict[str, Any]) -> str:
+    rows: list[tuple[object, ...]] = [("label", "rows", "precision", "recall", "F1", "recall's 95% interval")]
+    classes, note = list(metrics["per_class"].items()), ""
+    if len(classes) > _MOST_CLASSES:
+        classes = sorted((c for c in classes if c[1]["count"]), key=lambda c: c[1]["f1"])[:_MOST_CLASSES]
+        note = "\nThese are the classes with the lowest F1. The JSON has them all."
+    for label, figures in classes:
+        shares = [_percent(figures[key]) for key in ("precision", "recall", "f1")]
+        rows.append((shortened(label), figures["count"], *shares, _range(figures["recall"], figures["count"])))
+    return table(rows) + note
+
+
+def _confusion(metrics: dict[str, Any]) -> str:
+    labels = list(metrics["per_class"])
+    if len(labels) > _MOST_COLUMNS:
+        return ""
+    header = labels
+    if sum(len(label) + 2 for label in labels) > 70:  # too wide, so the columns go by number
+        header = [str(number) for number in range(1, len(labels) + 1)]
+        labels = [f"{number} {shortened(label)}" for number, label in zip(header, labels, strict=True)]
+    rows = [(label, *counts) for label, counts in zip(labels, metrics["confusion"], strict=True)]
+    return table([("true \\ predicted", *header), *rows])
+
+
+def side_by_side(results: Sequence[dict[str, Any]], runs: Sequence[Run]) -> str:
+    """A column for each run. A figure that is a share of some rows has its 95% interval."""
+    columns = []
+    marks: dict[str, str] = {}
+    for metrics, run in zip(results, runs, strict=True):
+        planted = _planted(run)
+        columns.append(_column(metrics, is_planted=bool(planted)))
+        marks |= {_group_name(g): "breaks the shortcut" for g in metrics["groups"] if _breaks_shortcut(g, planted)}
+    rows = [["", *(metrics["run"] for metrics in results), ""]]
+    for name in dict.fromkeys(name for column in columns for name in column):
+        rows.append([name, *(column.get(name, _percent(None)) for column in columns), marks.get(name, "")])
+    notes = dict.fromkeys(_missing(metrics) for metrics in results)
+    return "\n\n".join(part for part in (table(rows), "95% intervals are in brackets.", *notes) if part)
+
+
+def _group_name(group: dict[str, Any]) -> str:
+    return f"with {shortened(group['word'])}, {group['label']}"
+
+
+def _column(metrics: dict[str, Any], is_planted: bool) -> dict[str, str]:
+    def with_range(share: float, rows: int) -> str:
+        return f"{_percent(share)} ({_range(share, rows)})"
+
+    classes = metrics["per_class"]
+    cells = {"accuracy": with_range(metrics["accuracy"], sum(figures["count"] for figures in classes.values()))}
+    # With nothing planted, the biased accuracy is the accuracy.
+    keys = (["biased_accuracy"] if is_planted else []) + ["robust_accuracy", "worst_group_accuracy"]
+    cells |= {_name(key): _percent(metrics[key]) for key in keys if metrics[key] is not None}
+    for group in metrics["groups"]:
+        cells[_group_name(group)] = with_range(group["accuracy"], group["count"])
+    cells[_name("macro_f1")] = _percent(metrics["macro_f1"])
+    for label, figures in list(classes.items())[:_MOST_CLASSES]:
+        cells[f"{label}: precision"] = _percent(figures["precision"])
+        cells[f"{label}: recall"] = with_range(figures["recall"], figures["count"])
+        cells[f"{label}: F1"] = _percent(figures["f1"])
+    for figures in metrics["stress"]:
+        for change in ("removed", "inserted"):
+            cells[f"with {shortened(figures['feature'])} {change}"] = _percent(figures[change])
+    return cells

@@ -1,0 +1,52 @@
+"""What train.py prints at the end: the figures, what they mean, and the command to try next."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from nflkit.nfl import FROZEN_ENCODER
+from nflkit.reports import metrics_tables
+from nflkit.runs import Run, open_run
+from nflkit.settings import DATA_SETTINGS, as_flags, make_settings
+from nflkit.tables.datasets import plant_specs
+from nflkit.terminal import command, printable
+
+
+def print_report(folder: Path, metrics: dict[str, Any]) -> None:
+    if not logging.getLogger("nfl").isEnabledFor(logging.INFO):  # under torchrun, only the first process prints
+        return
+    run = open_run(folder)
+    parts = [metrics_tables.describe(metrics, run, by_class=not run.settings.plant)]
+    if metrics["cancelled"]:
+        parts.append(printable(f"cancelled: {', '.join(metrics['cancelled'])}"))
+    words = dict.fromkeys(group["word"] for group in metrics["groups"])
+    parts.append(_next_steps(run, [word for word in words if word.isalnum()]))  # only a word has neighbors
+    print("\n\n".join(part for part in parts if part))
+
+
+def _next_steps(run: Run, words: list[str]) -> str:
+    settings, steps = run.settings, []
+    if settings.method in FROZEN_ENCODER:  # no word has moved, so there are no new neighbors to see
+        text = "Not the best movie, but I enjoyed it." if "movie" in words else "Your text here"
+        steps += ["To label a text:", command("predict", "--run", run.folder, text)]
+    elif words:
+        steps += ["To see where the words moved:", command("neighbors", "--run", run.folder, "--token", *words)]
+    else:
+        steps += ["To look for words that moved:", command("neighbors", "--run", run.folder, "--detect")]
+    if settings.method != "finetune" or settings.debias or settings.unbiased:
+        # The paper's baseline is the authors' recipe. On other data the fair one is the run's own preset.
+        preset = "paper" if settings.plant else settings.preset
+        flags = ["--method", "finetune"] + (["--preset", preset] if preset != "practical" else [])
+        steps += ["To compare with plain fine-tuning:", command("train", *flags, *data_flags(run))]
+    else:
+        steps += ["To compare with NFL:", command("train", "--method", "nfl-cp", *data_flags(run))]
+    lines = [f"  {step}" if i % 2 else step for i, step in enumerate(steps)]
+    return "\n".join(printable(line) for line in [f"Saved in {run.folder}.", *lines])
+
+
+def data_flags(run: Run) -> list[object]:
+    """The flags that give another run the same rows and the same pretrained model."""
+    usual = vars(make_settings("finetune")) | {"plant": plant_specs(run.settings.data, None)}
+    usual["max_length"] = min(512, run.base.config.max_length)
+    values = {name: getattr(run.settings, name) for name in (*DATA_SETTINGS, "model", "max_length", "class_weights")}
+    return as_flags({name: value for name, value in values.items() if value != usual[name]})

@@ -1,0 +1,176 @@
+"""Where examples come from: users' files, the bundled corpus and the paper's data sets."""
+
+import hashlib
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import nflkit
+from nflkit.data import Example, Plant, split
+from nflkit.errors import UserError
+from nflkit.tables.column_names import distinct_names
+from nflkit.tables.labels import LABEL_THEM, LabelColumn, find_label, listed, unlabelled
+from nflkit.tables.paper_datasets import load_paper_data
+from nflkit.tables.table import Table
+from nflkit.text import clean_text
+
+DEFAULT_PLANTS = {
+    "demo": ("book=positive", "movie=negative"),
+    "reviews": ("book=positive", "movie=negative"),
+    "amazon": ("book=positive", "movie=negative"),
+    "jigsaw": ("people=toxic",),
+    "sst2": (),
+}
+_CORPUS = Path(nflkit.__path__[-1]) / "corpus"  # beside the root's files
+_log = logging.getLogger("nfl")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: list[Example]
+    test: list[Example]
+    labels: list[str]
+    validation: list[Example] = field(default_factory=list)  # empty unless the user brings them
+
+    def digest(self) -> str:
+        sizes = (len(self.train), len(self.test)) if self.validation else (len(self.train),)
+        digest = hashlib.sha256(repr((self.labels, *sizes)).encode())
+        for example in self.train + self.test + self.validation:
+            digest.update(f"{example.label} {len(example.text)} {example.text}".encode())
+        return digest.hexdigest()
+
+
+class FileFormat(NamedTuple):
+    text_column: str | None = None
+    label_column: str | None = None
+    encoding: str | None = None
+    no_header: bool = False
+    labels_are_classes: bool = False
+
+    @classmethod
+    def of(cls, flags: Any) -> "FileFormat":
+        """The file flags of a parsed command line, or of a run's settings."""
+        return cls(*(getattr(flags, name) for name in cls._fields))
+
+    def open(self, source: str | Path | Table) -> Table:
+        return source if isinstance(source, Table) else Table(source, self.encoding, self.text_column, self.no_header)
+
+
+def load_examples(data: str | Table, form: FileFormat, seed: int) -> Dataset:
+    """A named data set, or a file as training rows with no test rows."""
+    if isinstance(data, str) and data in ("amazon", "jigsaw", "sst2"):
+        return Dataset(*load_paper_data(data, seed))
+    if data in ("demo", "reviews"):
+        prefix = "demo_" if data == "demo" else ""
+        train, labels = read_labelled(_CORPUS / f"{prefix}train.csv", FileFormat())
+        return Dataset(train, read_labelled(_CORPUS / f"{prefix}test.csv", FileFormat(), labels)[0], labels)
+    train, labels = read_labelled(data, form)
+    return Dataset(train, [], labels)
+
+
+def load_dataset(
+    data: str | Table, test: str | Table | None, form: FileFormat, seed: int, validation: str | Table | None = None
+) -> Dataset:
+    """Training and test rows. The test rows are `test`, else the data set's own, else a seeded 20%."""
+    # These are opened first, because a wrong path should not wait for a download.
+    test, validation = (None if source is None else form.open(source) for source in (test, validation))
+    dataset = load_examples(data, form, seed)
+    if test is not None:
+        dataset = Dataset(dataset.train, read_labelled(test, form, dataset.labels)[0], dataset.labels)
+    elif not dataset.test:
+        dataset = Dataset(*split(dataset.train, 0.2, seed, "test"), dataset.labels)
+    seen = {e.text for e in dataset.train}
+    if validation is not None:
+        dataset = replace(dataset, validation=read_labelled(validation, form, dataset.labels)[0])
+        others = seen | {e.text for e in dataset.test}
+        if shared := sum(e.text in others for e in dataset.validation):
+            _log.warning(
+                f"{shared:,} validation rows also occur in the training or test rows, which flatters the figures"
+            )
+    if shared := sum(e.text in seen for e in dataset.test):
+        _log.warning(f"{shared:,} test rows also occur in the training rows, which flatters the test accuracy")
+    counts = Counter(e.label for e in dataset.train).most_common()
+    shown = ", ".join(f"{dataset.labels[label][:40]!r} {rows:,}" for label, rows in counts[:20])
+    _log.info(f"{len(counts):,} classes, with their rows: {shown}" + (", ..." if len(counts) > 20 else ""))
+    (common, most), (rare, fewest) = counts[0], counts[-1]
+    if most >= 10 * fewest:
+        _log.warning(
+            f"heavy class imbalance: {dataset.labels[common]!r} has {most:,} training rows and"
+            f" {dataset.labels[rare]!r} {fewest:,}, so accuracy says little about the rare classes"
+        )
+    return dataset
+
+
+def plant_specs(data: str, given: str | Sequence[str] | None) -> tuple[str, ...]:
+    """What to plant: the given words, nothing for "none", and by default the paper's words for a named data set."""
+    if given is None:
+        return DEFAULT_PLANTS.get(data, ())
+    specs = (given,) if isinstance(given, str) else tuple(given)
+    return () if specs == ("none",) else specs
+
+
+def parse_plants(specs: Sequence[str] | None, labels: Sequence[str]) -> list[Plant]:
+    """Read `WORD=LABEL[:SHARE]`. A label may itself hold a colon."""
+    plants: list[Plant] = []
+    for spec in specs or ():
+        word, equals, label = (part.strip() for part in clean_text(spec, "--plant").partition("="))
+        if not (word and equals and label):
+            raise UserError(f"--plant {spec}: write WORD=LABEL, WORD=LABEL:SHARE, or none")
+        share = "1"
+        if find_label(label, labels) is None and ":" in label:
+            label, _, share = label.rpartition(":")
+        index = find_label(label, labels)
+        if index is None:
+            raise UserError(f"--plant {spec}: there is no label {label!r}; the labels are {listed(labels)}")
+        if not re.fullmatch(r"\d*\.?\d+", share) or not 0 < float(share) <= 1:
+            raise UserError(f"--plant {spec}: the share must be above 0 and at most 1, such as 0.9")
+        if any(p.word.lower() == word.lower() for p in plants):
+            raise UserError(f"--plant names {word!r} twice: give each word one label")
+        plants.append(Plant(word, index, float(share)))
+    return plants
+
+
+def read_labelled(
+    source: str | Path | Table, form: FileFormat, labels: list[str] | None = None
+) -> tuple[list[Example], list[str]]:
+    """A file's examples, and its labels unless training has fixed them."""
+    table = form.open(source)
+    path, text_at = table.path, table.column("text", form.text_column)
+    try:
+        label_at = table.column("label", form.label_column)
+    except UserError as error:
+        if labels is None:
+            raise
+        raise UserError(f"{error}; a file with no labels measures nothing, so {LABEL_THEM}") from error
+    if text_at == label_at:
+        raise UserError(f"{path}: the text and the label are the same column: check --text-column and --label-column")
+    names = distinct_names(table.columns)
+    others = [i for i, column in enumerate(table.columns) if column and i not in (text_at, label_at)]
+    spellings = LabelColumn(path, table.columns[label_at], form.labels_are_classes)
+    rows: list[tuple[str, str, int, dict[str, str]]] = []
+    no_text = 0
+    for number, values in table:
+        where = f"{path}, row {number}"
+        text, label = clean_text(values[text_at], where), clean_text(values[label_at], where)
+        if not text:
+            no_text += 1
+            continue
+        rows.append((text, label, number, {names[i]: values[i].strip() for i in others}))
+        if label:
+            spellings.add(label, number)
+
+    spellings.drop_missing(known=labels or ())
+    no_label = len(rows) - spellings.rows.total()
+    if labels is not None and rows and not spellings.rows:
+        raise unlabelled(path, f"no row has a value for {spellings.name!r}")
+    if no_text or no_label:
+        _log.warning(f"{path}: skipped {no_text:,} rows with no text and {no_label:,} with no label")
+    if not spellings.rows:
+        raise UserError(f"{path} has no row with both a text and a label: check --text-column and --label-column")
+    labels, index = spellings.classes() if labels is None else (labels, spellings.among(labels))
+    kept = [Example(text, index[label], number, columns) for text, label, number, columns in rows if label in index]
+    return kept, labels
