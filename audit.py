@@ -16,12 +16,11 @@ from nflkit import cli
 from nflkit.errors import UserError
 from nflkit.models.checkpoint import open_model
 from nflkit.reports import audit_page, audit_summary
-from nflkit.reports.training_summary import data_flags
-from nflkit.runs import open_run
+from nflkit.runs import Run, open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import DEFAULT_MODEL, FILE_SETTINGS, as_flags
+from nflkit.settings import DEFAULT_MODEL, as_flags
 from nflkit.shortcuts import classifiers, findings
-from nflkit.tables.datasets import DEFAULT_PLANTS, FileFormat, load_examples, plant_specs
+from nflkit.tables.datasets import DEFAULT_PLANTS, FileFormat, can_be_read_again, load_examples, plant_specs
 from nflkit.terminal import command
 from nflkit.training.evaluation import open_as_trained
 
@@ -39,6 +38,7 @@ def make_parser() -> cli.Parser:
     add("--plant", nargs="+", metavar="WORD=LABEL[:SHARE]", help="plant words first, as train.py does")
     add("--seed", type=int, default=0, metavar="N", help="decides which rows are drawn and planted (default: 0)")
     add("--min-count", type=int, default=5, metavar="N", help="skip features in fewer rows (default: 5)")
+    add("--ignore-column", nargs="+", metavar="NAME", help="leave these other columns of the file out of the audit")
     add("--top", type=int, default=20, metavar="N", help="how many suspects to show (default: 20)")
     add("--json", action="store_true", help="print JSON in place of a table")
     add("--report", type=Path, metavar="FILE.html", help="also write a page that shows each feature in your rows")
@@ -46,13 +46,14 @@ def make_parser() -> cli.Parser:
     return parser
 
 
-def _training_flags(args: argparse.Namespace) -> list[object]:
+def _training_flags(args: argparse.Namespace, run: Run | None, form: FileFormat) -> list[object]:
     """train.py's flags for the audited rows, and for the audit's model if that is one that can be trained."""
-    given = {name: getattr(args, name) for name in ("data", *FILE_SETTINGS, "plant", "seed") if getattr(args, name)}
+    given = {"data": args.data} | form._asdict() | {"plant": args.plant, "seed": args.seed}
     with suppress(UserError):
-        if args.model and open_model(args.model):
-            given["model"] = args.model
-    return as_flags(given)
+        model = run.base.name if run else args.model
+        if model and model != DEFAULT_MODEL and open_model(model):
+            given["model"] = model
+    return as_flags({name: value for name, value in given.items() if value})
 
 
 def run_command(args: argparse.Namespace) -> None:
@@ -65,6 +66,7 @@ def run_command(args: argparse.Namespace) -> None:
     if run and source not in DEFAULT_PLANTS:
         source, form = open_as_trained(source, form, run)
     dataset = load_examples(source, form, max(0, args.seed))
+    dataset = findings.without_columns(dataset, getattr(args, "ignore_column", None) or ())
     classifier = None
     if run or name:
         classifier = classifiers.of_run(run, runtime) if run else classifiers.of_transformers(str(name), runtime)
@@ -73,7 +75,7 @@ def run_command(args: argparse.Namespace) -> None:
     report = findings.audit(dataset, specs, embeddings, classifier, top, args.min_count, args.seed)
 
     advice, flags = audit_summary.next_step(report)
-    next_command = command("train", "--method", "nfl-cp", *(data_flags(run) if run else _training_flags(args)), *flags)
+    next_command = command("train", *_training_flags(args, run, form), *flags) if can_be_read_again(args.data) else ""
     if page:
         audit_page.write(page, report, args.data, advice, next_command)
         _log.info(f"wrote {page}")

@@ -161,22 +161,26 @@ def split(examples: Sequence[Example], share: float, seed: int, purpose: str) ->
 
 
 class Rows(NamedTuple):
-    """N tokenised examples. In the paper's experiments every weight is 1 and every offset is 0."""
+    """N tokenised examples. In the paper's experiments every weight is 1, every offset is 0, and all are used."""
 
     tokens: list[Tokens]
     labels: Tensor  # [N]
     weights: Tensor  # [N] how much each row counts
     offsets: Tensor  # [N, C] added to the logits in training
+    by_epoch: Sequence[Sequence[int]] = ()  # if given, each epoch learns from only these rows, the same number in each
+
+    def used_in(self, epoch: int) -> Sequence[int]:
+        return self.by_epoch[epoch] if self.by_epoch else range(len(self.tokens))
 
     @classmethod
     def of(cls, tokens: list[Tokens], labels: Sequence[int]) -> "Rows":
         return cls(tokens, torch.tensor(labels), weights=torch.ones(len(labels)), offsets=torch.zeros(len(labels), 1))
 
 
-def batches(count: int, batch_size: int, seed: int, epoch: int) -> list[list[int]]:
-    """The indices of `count` rows, dealt into one epoch's random batches."""
-    order = shuffled(range(count), seed, f"epoch {epoch}")
-    return [order[start : start + batch_size] for start in range(0, count, batch_size)]
+def batches(indices: Iterable[int], batch_size: int, seed: int, epoch: int) -> list[list[int]]:
+    """The rows' indices, dealt into one epoch's random batches."""
+    order = shuffled(indices, seed, f"epoch {epoch}")
+    return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
 
 
 # The rest is only for speed. Packing gives the same outputs as padding each text, with far less padding to compute.

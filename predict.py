@@ -28,7 +28,7 @@ from nflkit.tables.datasets import FileFormat
 from nflkit.tables.prediction_files import output_form, save_predictions, write_predictions
 from nflkit.tables.table import Table, cell
 from nflkit.terminal import printable
-from nflkit.text import clean_text
+from nflkit.text import clean_spelling
 from nflkit.training.evaluation import evaluate, read_test_rows, relabelled
 
 _log = logging.getLogger("nfl")
@@ -50,7 +50,7 @@ def make_parser() -> cli.Parser:
 
 def evaluate_runs(args: argparse.Namespace) -> None:
     runs, runtime = [open_run(folder) for folder in args.run], Runtime(args.device, args.precision)
-    watch = [clean_text(spelling, "--watch") for spelling in args.watch or ()]
+    watch = [clean_spelling(spelling, "--watch") for spelling in args.watch or ()]
     for spelling in watch:
         parse_feature(spelling)  # a mistake should not wait for the predictions
     rows = read_test_rows(args.data, FileFormat.of(args), runs[0])  # once, as it may be a pipe

@@ -24,7 +24,7 @@ from nflkit.encoder import Batch
 from nflkit.nfl import Classifier, Objective, Targets, constrained_weights
 from nflkit.reports.training_summary import print_report
 from nflkit.runtime import Runtime
-from nflkit.settings import DEFAULT_MODEL, METHODS, PRESETS, Settings, make_settings, warn_of_unused
+from nflkit.settings import DEFAULT_MODEL, METHODS, PRESETS, WAYS, Settings, make_settings, warn_of_unused
 from nflkit.tables.datasets import Dataset
 from nflkit.training import dfr
 from nflkit.training.dfr import dfr_settings
@@ -96,8 +96,10 @@ def make_batch(
 
 
 @torch.no_grad()
-def validate(model: Classifier, rows: data.Rows, features: Tensor | None, runtime: Runtime) -> dict[str, float]:
+def validate(model: Classifier, rows: data.Rows, features: Tensor | None, runtime: Runtime) -> dict[str, Any]:
     model.eval()
+    if not rows.tokens:
+        return {"validation_loss": None, "validation_accuracy": None}
     # map_texts packs the texts into batches, calls the model on each, and gives the results in the texts' order.
     logits = runtime.map_texts(model, rows.tokens) if features is None else model(runtime.send(features)).cpu()
     losses = F.cross_entropy(logits + rows.offsets, rows.labels, reduction="none")
@@ -109,6 +111,8 @@ def validate(model: Classifier, rows: data.Rows, features: Tensor | None, runtim
 
 
 def best_epoch(history: list[dict[str, Any]]) -> int:
+    if history[-1]["validation_accuracy"] is None:  # with no validation rows, the last epoch is kept
+        return len(history)
     return max(history, key=lambda entry: (entry["validation_accuracy"], -entry["validation_loss"]))["epoch"]
 
 
@@ -141,14 +145,14 @@ def fit(
         validation_features = runtime.map_texts(model.features, validation_rows.tokens)
     trainer, progress = Trainer(model, settings, runtime), Progress()
     take_step = runtime.graphed(trainer.step, trainer.optimizer)  # trainer.step itself, unless --cuda-graphs is given
-    steps_per_epoch = math.ceil(len(train_rows.tokens) / settings.batch_size)
+    steps_per_epoch = math.ceil(len(train_rows.used_in(0)) / settings.batch_size)
     steps = settings.epochs * steps_per_epoch
     if tracker:  # if a training was stopped, this puts its weights, optimizer and progress back
         tracker.start(model, trainer.optimizer, progress, steps)
 
     for epoch in range(len(progress.history), settings.epochs):
         model.train()
-        batches = data.batches(len(train_rows.tokens), settings.batch_size, settings.seed, epoch)
+        batches = data.batches(train_rows.used_in(epoch), settings.batch_size, settings.seed, epoch)
         already_taken = progress.step - epoch * steps_per_epoch  # 0, unless this epoch was stopped halfway
         for indices in batches[already_taken:]:
             for group in trainer.optimizer.param_groups:
@@ -158,7 +162,7 @@ def fit(
             progress.loss_sum += take_step(inputs, targets)
             progress.step += 1
             if tracker:
-                tracker.end_step()
+                tracker.end_step(indices)
 
         train_loss = runtime.processes.mean(float(progress.loss_sum)) / steps_per_epoch  # torchrun has several
         figures = validate(model, validation_rows, validation_features, runtime)
@@ -185,10 +189,10 @@ def train(
     with open_job(settings, out, runtime or Runtime(), resume, dataset) as job:  # reads the data and the checkpoint
         if job.finished_metrics is not None:
             return job.folder, job.finished_metrics
-        settings = job.settings
         choose = data.unbiased if settings.unbiased or settings.method == "dfr" else data.plant
         # A tenth of the chosen rows is held out for validation, so a biased run picks its epoch with no unbiased row.
         prepared = prepare(job, choose(job.examples, job.plants, settings.seed))
+        settings = prepared.settings  # with the defaults that depend on the rows filled in
         if settings.method == "dfr":
             model, details = dfr.fit(job, prepared.train_rows)
         else:
@@ -213,6 +217,13 @@ def make_parser() -> cli.Parser:
     )
     add("--model", metavar="NAME|FOLDER", help=f"a pretrained encoder (default: {DEFAULT_MODEL})")
     add("--debias", nargs="+", metavar="FEATURE", help="cancel these words or features, or with auto the audit's")
+    add(
+        "--debias-by",
+        choices=WAYS,
+        help="expert     a product of experts\nedit       move the feature to random rows\n"
+        "subsample  in each epoch, draw rows so that no group favours a label\nreweight   weight the rows to that end\n"
+        "dro        group DRO\n(default: chosen from the data)",
+    )
     add("--run", help="dfr: the fine-tuned run; its data settings are the defaults")
     add("--fraction", type=float, metavar="F", help="dfr: the share of the unbiased rows (default: 1)")
 

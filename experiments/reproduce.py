@@ -21,6 +21,7 @@ import length_control
 import paper
 import preset_trials
 import shortcut_trials
+import source_trials
 import tables
 from ledger import Ledger
 from nflkit import cli
@@ -45,6 +46,7 @@ _OF_THE_PAPER += [tables.figure1, tables.figure3, tables.figure4, tables.figure5
 _TRIALS = [preset_trials.demo, preset_trials.yardstick, preset_trials.candidates, preset_trials.sizes]
 _TRIALS += [shortcut_trials.audits, shortcut_trials.news, shortcut_trials.emotions]
 _TRIALS += [shortcut_trials.harm, shortcut_trials.reliance, length_control.lengths]
+_TRIALS += [source_trials.sources, source_trials.defaults, source_trials.topics, source_trials.aside]
 _ITEMS: dict[str, Callable[[Study], str]] = {function.__name__: function for function in _OF_THE_PAPER + _TRIALS}
 _log = logging.getLogger("nfl")
 

@@ -12,7 +12,7 @@ from nflkit import find_shortcuts
 from nflkit.terminal import shortened
 from study import Study, identify
 
-_FINE_TUNING = {"method": "finetune", "preset": "practical", "batch_size": 16, "lr": 1e-4}
+FINE_TUNING = {"method": "finetune", "preset": "practical", "batch_size": 16, "lr": 1e-4}
 # What a user who knows each shortcut would give --debias
 _NAMED = {
     "news": r"re:^[^()]{0,60}\(Reuters\) -",
@@ -24,13 +24,14 @@ _NAMED = {
     "emotions_places": r"re:I wrote this review in [^.]*\.",
     "emotions_tone": "column:style=formal",
 }
-_UNPLANTED = ("artefacts/intents", "amazon", "amazon_short", "jigsaw", "sst2")
+_OTHERS = ("departments97", "departments90", "departments_ideal", "tickets", "intents", "agnews", "identities")
+_UNPLANTED = (*(f"artefacts/{name}" for name in _OTHERS), "amazon", "amazon_short", "jigsaw", "sst2")
 
 
 def _artefact(study: Study, name: str, system: str) -> list[list[dict[str, Any]]]:
     """Each seed's figures on the test file, and on the file where the shortcut points at other labels."""
     train, test, other = (study.file(f"artefacts/{name}_{part}.csv") for part in ("train", "test", "reversed"))
-    given: dict[str, Any] = _FINE_TUNING | {"model": study.small_model, "epochs": 3, "data": train, "test": test}
+    given: dict[str, Any] = FINE_TUNING | {"model": study.small_model, "epochs": 3, "data": train, "test": test}
     given["debias"] = {"finetune": (), "debias": ("auto",), "named": (_NAMED[name],)}[system]
     plans = [(f"{name}/{system}/seed-{seed}", given | {"seed": seed}) for seed in study.seeds]
     return [[study.figures(*plan, test=file) for plan in plans] for file in (None, other)]
@@ -69,7 +70,7 @@ def audits(study: Study) -> str:
 
 
 def _small(study: Study, data: str, system: str, seed: int) -> tuple[str, dict[str, Any]]:
-    return study.plan(data, system, seed, model=study.small_model, **_FINE_TUNING)
+    return study.plan(data, system, seed, model=study.small_model, **FINE_TUNING)
 
 
 def harm(study: Study) -> str:

@@ -73,7 +73,8 @@ class Study:
             metrics = {"macro_f1": None} | run.metrics  # the first release had no macro F1
             if test:  # its labels may have other names, in the same order
                 metrics |= evaluate(run, read_labelled(test, FileFormat())[0], self.runtime)
-            return {key: metrics[key] for key in (*_KEPT, "cancelled")}
+            recalls = [figures["recall"] for figures in metrics.get("per_class", {}).values() if figures["count"]]
+            return {key: metrics[key] for key in (*_KEPT, "cancelled")} | {"mean_recall": fmean(recalls or [0])}
 
         inputs = self.inputs_of(name, given) | ({"judged on": identify(test)} if test else {})
         return self.ledger.remember(name, inputs, measure)

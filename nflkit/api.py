@@ -81,6 +81,7 @@ def find_shortcuts(
     plant: Sequence[str] | None = None,
     top: int = 20,
     min_count: int = 5,
+    ignore_column: str | Sequence[str] = (),
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -97,6 +98,7 @@ def find_shortcuts(
         raise UserError(f"there is no option {unknown[0]!r}: the options are audit.py's flags, such as text_column")
     source = as_source(data, labels)
     dataset = load_examples(source, FileFormat(**file_flags), seed)
+    dataset = findings.without_columns(dataset, [ignore_column] if isinstance(ignore_column, str) else ignore_column)
     specs = plant_specs(source if isinstance(source, str) else IN_MEMORY, plant)
     run, runtime, audited = as_run(run) if run else None, Runtime(device, precision), None
     if run:

@@ -4,13 +4,14 @@ import logging
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from nflkit.errors import UserError
-from nflkit.text import clean_text
+from nflkit.text import clean_spelling
 
 METHODS = ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt", "dfr")
+WAYS = ("expert", "edit", "subsample", "reweight", "dro")  # to cancel a feature
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 
 
@@ -37,6 +38,7 @@ class Settings:
     unbiased: bool = False
     watch: tuple[str, ...] = ()
     debias: tuple[str, ...] = ()
+    debias_by: str | None = None  # None: chosen from the data
     run: str | None = None
     fraction: float = 1.0
     limit: int | None = None
@@ -82,6 +84,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 }
 # With few rows, the practical preset adds epochs until it has gone through so many texts, or has so many epochs.
 _FEWEST_TEXTS, _MOST_EPOCHS = 3000, 10
+_FEWEST_STEPS, _SMALLEST_BATCH = 100, 8  # a balanced sample can be so small that it needs smaller batches too
 _RANGES = {
     "epochs": (1, 100_000),
     "batch_size": (1, 65_536),
@@ -120,11 +123,12 @@ def as_flags(values: dict[str, Any]) -> list[object]:
     """The command line that gives these settings."""
     flags: list[object] = []
     for name, value in values.items():
-        flags.append(flag(name))
         if isinstance(value, tuple | list):
-            flags += value or ["none"]
-        elif value is not True:
-            flags.append(value)
+            flags += [flag(name), *(value or ["none"])]
+        elif str(value).startswith("-"):  # on its own it would be taken for a flag
+            flags.append(f"{flag(name)}={value}")
+        else:
+            flags += [flag(name)] if value is True else [flag(name), value]
     return flags
 
 
@@ -153,6 +157,14 @@ def epochs_for(settings: Settings, rows: int) -> int:
     return settings.epochs
 
 
+def for_sample(settings: Settings, rows: int) -> Settings:
+    """The settings for a run whose epochs each have a balanced sample of only so many rows."""
+    epochs, size = epochs_for(settings, rows), settings.batch_size
+    if "batch_size" in settings.defaulted and settings.preset == "practical":
+        size = min(size, max(_SMALLEST_BATCH, epochs * rows // _FEWEST_STEPS))
+    return replace(settings, epochs=epochs, batch_size=size)
+
+
 def make_settings(method: str, preset: str = "practical", **given: Any) -> Settings:
     """A preset's settings for a method, overridden by every given value that is not None."""
     if method not in METHODS:
@@ -179,10 +191,14 @@ def make_settings(method: str, preset: str = "practical", **given: Any) -> Setti
         raise UserError("--method dfr retrains the head of a fine-tuned run: name it with --run")
     if method != "dfr" and ("run" in given or "fraction" in given):
         raise UserError("--run and --fraction belong to --method dfr; to continue a run use --out RUN --resume")
+    if given.get("debias_by", "edit") not in WAYS:
+        raise UserError(f"--debias-by {given['debias_by']} is unknown: choose from {', '.join(WAYS)}")
+    if "debias_by" in given and not given.get("debias"):
+        raise UserError("--debias-by says how to cancel the features of --debias: add those, or --debias auto")
     if "auto" in given.get("debias", ()) and len(given["debias"]) > 1:
         raise UserError("--debias takes either auto or features, not both")
     for name in {"watch", "debias"} & set(given):
-        given[name] = tuple(clean_text(word, flag(name)) for word in given[name])
+        given[name] = tuple(clean_spelling(word, flag(name)) for word in given[name])
         if not all(given[name]):
             raise UserError(f"{flag(name)} takes features, and one is empty")
     values: dict[str, Any] = {"data": "demo", "release": _RELEASE} | PRESETS[preset].get(method, {}) | given

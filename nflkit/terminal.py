@@ -17,7 +17,12 @@ SPACE = "␣"
 
 
 def command(script: str, *arguments: object) -> str:
-    """A command to copy. It calls the script as the user called this one, and is quoted for their shell."""
+    """A command to copy. It calls the script as the user called this one, and is quoted for their shell.
+
+    It is empty if an argument cannot be printed as it is, since the command would then name something else.
+    """
+    if not all(str(argument).isprintable() for argument in arguments):
+        return ""
     program = f"nfl-{script}" if Path(sys.argv[0]).stem.startswith("nfl-") else f"python {script}.py"
     quote = _quote_for_windows if sys.platform == "win32" else shlex.quote
     return " ".join([program, *(quote(str(argument)) for argument in arguments)])

@@ -15,6 +15,7 @@ UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9
 UNSPACED += "\U00020000-\U0003ffff"
 _SPACED_LETTER, _SPACED_MARK = rf"[^\W{UNSPACED}]", f"[{re.sub(f'[{UNSPACED}]', '', MARKS)}]"
 _WORD = f"{_SPACED_LETTER}++(?:{_SPACED_MARK}++{_SPACED_LETTER}*+)*+"
+WORD = re.compile(_WORD)
 # A word, with its contraction if it has one, or else any single character but a space
 TOKEN = re.compile(rf"{_WORD}(?:['’]{_WORD})?|\S")
 
@@ -28,6 +29,19 @@ def clean_text(text: str, where: str) -> str:
     if re.search("[\ud800-\udfff]", text):
         raise UserError(f"{where}: a text holds a broken Unicode character: retype or remove it")
     return unicodedata.normalize("NFC", re.sub(NO_BREAK_SPACE, " ", re.sub("\r\n?", "\n", text))).strip()
+
+
+def clean_spelling(spelling: str, where: str) -> str:
+    """A feature as the user typed it, cleaned as texts are. In a regular expression, outer spaces count."""
+    cleaned = clean_text(spelling, where)
+    return cleaned + spelling[len(spelling.rstrip(" ")) :] if cleaned.startswith("re:") else cleaned
+
+
+def fold(word: str) -> str:
+    """What all cases of a word share, by the rule of `re.IGNORECASE`. Both forms of an apostrophe are one too."""
+    if word.isascii():
+        return word.lower()
+    return "".join((c.upper() if len(c.upper()) == 1 else c).lower()[0] for c in word).replace("’", "'")
 
 
 def word_pattern(word: str) -> re.Pattern[str]:
@@ -48,5 +62,6 @@ def literal_pattern(text: str) -> re.Pattern[str]:
             pattern += r"\s+" if is_word[i - 1] and is_word[i] else r"\s*"
         pattern += re.sub("['’]", "['’]", re.escape(token)) if is_word[i] or token in "'’" else re.escape(token)
     start = f"(?<!{_SPACED_LETTER})(?<!{_SPACED_MARK})" if is_word[0] else ""
-    plural, end = ("s?", f"(?!{_SPACED_LETTER}|{_SPACED_MARK})") if is_word[-1] else ("", "")
+    end = f"(?!{_SPACED_LETTER}|{_SPACED_MARK})" if is_word[-1] else ""
+    plural = "s?" if is_word[-1] and len(tokens[-1]) > 1 else ""  # `is` is no plural of `i`
     return re.compile(f"{start}(?i:{pattern}{plural}){end}")  # ignoring case in the long ranges too would be slow

@@ -18,13 +18,13 @@ from test_runs import assert_same_run, interrupted
 
 def plan_for(examples, *features):
     job = SimpleNamespace(settings=make_settings("finetune", debias=list(features)), labels=["a", "b"])
-    return debias._choose(job, examples)
+    return {feature.spelling: way for feature, way in debias._choose(job, examples).ways.items()}
 
 
 def test_offsets_explain_the_word_and_leave_the_prior():
     rows = [Example("a book", 1)] * 100 + [Example("a pan", 0)] * 300 + [Example("a pan", 1)] * 100
     rows += [Example("Books!", 0), Example("pans", 0)]
-    unchanged, offsets = debias.cancel({parse_feature("book"): "expert"}, rows, 500, 2, seed=0)
+    unchanged, offsets = debias.cancel(debias.Plan({parse_feature("book"): "expert"}, []), rows, 500, 2, seed=0)
     assert unchanged == rows
     assert offsets[0, 1] - offsets[0, 0] > 4
     assert torch.equal(offsets[-2], offsets[0])

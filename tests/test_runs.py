@@ -25,11 +25,11 @@ def stop_at(monkeypatch, step, action):
     """Do something right after a given step of the next training."""
     end_step = Tracker.end_step
 
-    def call(self):
+    def call(self, indices):
         if self.progress.step == step + 1:
             monkeypatch.setattr(Tracker, "end_step", end_step)
             action()
-        end_step(self)
+        end_step(self, indices)
 
     monkeypatch.setattr(Tracker, "end_step", call)
 

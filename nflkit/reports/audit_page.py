@@ -6,7 +6,7 @@ from typing import Any
 
 from nflkit.errors import UserError
 from nflkit.files import atomic
-from nflkit.reports.audit_summary import excerpt, headline
+from nflkit.reports.audit_summary import NO_COMMAND, excerpt, headline
 from nflkit.shortcuts.findings import Report
 from nflkit.terminal import printable
 
@@ -53,7 +53,7 @@ def write(path: Path, report: Report, source: str, advice: str, next_command: st
         f'<p class="quiet">An audit of {_text(subject)}.'
         " A shortcut gives the label away for no reason that will last.</p>",
         *(f"<p>Note: {_text(note)}.</p>" for note in report.notes),
-        f"<p>{_text(advice)}</p>\n<pre>{_text(next_command)}</pre>",
+        f"<p>{_text(advice)}</p>\n<pre>{_text(next_command or NO_COMMAND)}</pre>",
         *(_finding(finding, is_open=rank < opened) for rank, finding in enumerate(report.findings)),
         '<p class="quiet">The score says how far a feature leans to its label beyond what its meaning explains,'
         " roughly in standard deviations. You know your data: read the rows before you trust a verdict.</p>",

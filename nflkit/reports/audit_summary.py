@@ -6,31 +6,76 @@ from nflkit.shortcuts.features import parse_feature
 from nflkit.shortcuts.findings import Report
 from nflkit.terminal import printable, shortened, table
 
+NO_COMMAND = "(No command is shown, as the data cannot be named in one. Save them in a file with a plain name.)"
 _EXPLAINED = 3  # features whose reasons and rows the terminal shows
 
 
 def headline(report: Report) -> str:
-    unsure = sum(finding["verdict"] == "unsure" for finding in report.findings)
     if report.shortcuts:
-        count = "1 shortcut" if len(report.shortcuts) == 1 else f"{len(report.shortcuts)} shortcuts"
-        names = ", ".join(map(shortened, report.shortcuts[:5])) + (", ..." if report.shortcuts[5:] else "")
-        return f"Found {count}: {names}"
+        words = [finding["word"] for finding in report.shortcuts]
+        count = "1 shortcut" if len(words) == 1 else f"{len(words)} shortcuts"
+        names = ", ".join(map(shortened, words[:5])) + (", ..." if words[5:] else "")
+        lead = _about([finding for finding in report.shortcuts if finding["kind"] == "theme"], report)
+        return f"{lead} Found {count}: {names}".strip()
+    if report.questions:
+        return question(report)
     if not report.findings:
         return "No feature is frequent enough to judge: give more rows, or lower --min-count."
     if not report.score_fits:
         return "The audit abstains: in these data it cannot tell shortcuts from keywords."
-    return "Found no clear shortcut." + (" Look at the features that are marked unsure." if unsure else "")
+    verdict = "Found no clear shortcut." if report.has_themes else "Found no clear shortcut, but tried no themes."
+    unsure = any(finding["verdict"] == "unsure" for finding in report.findings)
+    return verdict + (" Look at the features that are marked unsure." if unsure else "")
+
+
+def _about(themes: list[dict[str, Any]], report: Report) -> str:
+    """A sentence that says what each label's rows are about."""
+    words = {theme["label"]: ", ".join(theme["words"][:3]) for theme in reversed(themes)}
+    if not words:
+        return ""
+    (label, first), *others = list(words.items())[::-1][:4]
+    if report.classifier:
+        parts = [
+            f"The model gives {label} to rows about {first}",
+            *(f"{name} to those about {w}" for name, w in others),
+        ]
+    else:
+        parts = [f"Your {label} rows are about {first}", *(f"your {name} rows about {w}" for name, w in others)]
+    return ", and ".join(parts) + "."
+
+
+def _asked(report: Report) -> list[dict[str, Any]]:
+    """What to cancel if the answer is "where they came from". A column names the groups best, and then themes do."""
+    columns, themes = ([finding for finding in report.questions if finding["kind"] == k] for k in ("column", "theme"))
+    return columns[:1] or themes or report.questions[:1]
+
+
+def question(report: Report) -> str:
+    sentences, first = [_about([f for f in report.questions if f["kind"] == "theme"], report)], _asked(report)[0]
+    if first["kind"] != "theme":
+        name = shortened(first["word"])
+        sentences.append(f"The model follows {name}." if report.classifier else f"{name} goes far to decide the label.")
+    return " ".join([*sentences, "Is that what the labels mean, or where the rows came from?"]).strip()
 
 
 def next_step(report: Report) -> tuple[str, list[str]]:
     """A sentence of advice, and train.py's flags for it."""
-    if features := report.curable:
-        return "To cancel what was found, and to test that it worked:", ["--debias", *features, "--watch", *features]
+    features, advice = report.curable, "To cancel what was found, and to test that it worked:"
+    has_source = any(finding["kind"] == "theme" for finding in report.shortcuts)
+    if report.questions and not features:
+        features = [finding["word"] for finding in _asked(report)]
+        advice = "If it is what the labels mean, cancelling it would do harm. If it is only where the rows came from:"
+    elif report.questions and not has_source:
+        asked = " ".join(finding["word"] for finding in _asked(report))
+        advice = f"{question(report)} In the second case, add {asked} to --debias. {advice}"
+    if features:  # NFL does not cure a source, which the pretrained encoder already knows
+        method = "finetune" if any(parse_feature(spelling).makes_groups for spelling in features) else "nfl-cp"
+        return advice, ["--method", method, "--debias", *features, "--watch", *features]
     unsure = [finding["word"] for finding in report.findings if finding["verdict"] == "unsure"]
+    advice = "If you know that a feature should not matter, name it with --debias. To train"
     if unsure and report.score_fits:
-        advice = "If you know that a feature should not matter, name it with --debias. To train, and test the first:"
-        return advice, ["--watch", unsure[0]]
-    return "If you know that a feature should not matter, name it with --debias. To train:", []
+        return f"{advice}, and test the first:", ["--method", "nfl-cp", "--watch", unsure[0]]
+    return f"{advice}:", ["--method", "nfl-cp"]
 
 
 def excerpt(text: str, spelling: str, around: int) -> list[tuple[str, bool]]:
@@ -52,7 +97,7 @@ def describe(report: Report, advice: str, next_command: str) -> str:
         suspects = [finding for finding in report.findings if finding["verdict"] != "genuine"]
         suspects.sort(key=lambda finding: finding["verdict"] != "shortcut")
         parts += [_details(finding) for finding in suspects[:_EXPLAINED]]
-        parts.append(f"{advice}\n  {printable(next_command)}")
+        parts.append(f"{printable(advice)}\n  {next_command or NO_COMMAND}")
     return "\n\n".join(parts)
 
 

@@ -19,6 +19,7 @@ def describe(metrics: dict[str, Any], run: Run, by_class: bool) -> str:
     parts = [_shortcut(run, planted), _figures(metrics, planted, by_class), _missing(metrics)]
     parts += [_groups(metrics, planted), _stress(metrics)]
     parts += [_classes(metrics), _confusion(metrics)] if by_class else []
+    parts.append(_checks(metrics))
     return "\n\n".join(part for part in parts if part)
 
 
@@ -50,25 +51,33 @@ def _percent(share: float | None) -> str:
 
 def _range(share: float, rows: int) -> str:
     low, high = interval(share, rows) if rows else (0, 1)
-    return f"{100 * low:.0f} to {100 * high:.0f}"
+    digits = 0 if high - low >= 0.03 else 1 if high - low >= 0.003 else 2  # a narrow interval needs more
+    return f"{100 * low:.{digits}f} to {100 * high:.{digits}f}"
 
 
 def _figures(metrics: dict[str, Any], planted: dict[str, str], by_class: bool) -> str:
     words = " or ".join(shortened(word) for word in dict.fromkeys(group["word"] for group in metrics["groups"]))
     meanings = {
+        "worst_group_accuracy": "",
         "accuracy": "on all test rows",
         "macro_f1": "",
         # With nothing planted, the biased accuracy is the accuracy.
         "biased_accuracy": "on the test rows where the shortcut works" if planted else "",
         "robust_accuracy": f"on the test rows with {words}, each label counting equally",
-        "gap": f"robust minus {'biased' if planted else 'overall'} accuracy: what the shortcut costs",
+        "gap": "robust minus biased accuracy: what the shortcut costs" if planted else "",
     }
+    if metrics["groups"] and not planted:
+        worst = min(metrics["groups"], key=lambda group: group["accuracy"])
+        meanings["worst_group_accuracy"] = f"on the {worst['count']:,} test rows {_group_name(worst)}"
+    if any(group["word"].startswith(("column:", "theme:")) for group in metrics["groups"]):
+        meanings["robust_accuracy"] = ""  # groups that cover most rows average their worst one away
     if by_class:
         rows = sum(figures["count"] for figures in metrics["per_class"].values())
         meanings["accuracy"] = f"on all {rows:,} test rows; its 95% interval is {_range(metrics['accuracy'], rows)}"
         meanings["macro_f1"] = "the mean F1 of the classes, so a rare class counts as much as a common one"
     if metrics.get("missing_groups"):
-        meanings["robust_accuracy"] += "; but see below: groups are missing"
+        for key in ("worst_group_accuracy", "robust_accuracy"):
+            meanings[key] += "; but see below: groups are missing" if meanings[key] else ""
         meanings["gap"] = ""  # it would only mislead
     shown = [(key, meaning) for key, meaning in meanings.items() if meaning and metrics[key] is not None]
     return table([(_name(key), _percent(metrics[key]), meaning) for key, meaning in shown])
@@ -110,6 +119,15 @@ def _stress(metrics: dict[str, Any]) -> str:
         (shortened(s["feature"]), _percent(s["removed"]), _percent(s["inserted"])) for s in metrics.get("stress", [])
     ]
     return table([("accuracy with", "removed", "put into other labels' rows"), *rows]) if rows else ""
+
+
+def _checks(metrics: dict[str, Any]) -> str:
+    verdicts = {"worked": "worked", "failed": "did not work", "unknown": "may or may not have worked"}
+    lines = [
+        f"Cancelling {shortened(c['feature'])} {verdicts[c['verdict']]}. {c['reason']} {c['advice']}".strip()
+        for c in metrics.get("checks", [])
+    ]
+    return "\n".join(map(printable, lines))
 
 
 def _classes(metrics: dict[str, Any]) -> str:

@@ -10,14 +10,20 @@ from nflkit.errors import UserError
 from nflkit.runs.word_counts import WordCounts
 from nflkit.settings import METHODS, Settings
 
-FORMAT = 2
+FORMAT = 3
 STATE_FILE = "state.safetensors"  # only an unfinished run has it
 _MOST_PROMPTS = 100_000
 
 # A shape gives the type of each key that we read, and a file may have others. A key that ends in ? may be absent.
 Shape = dict[str, Any]
 _RECORD: Shape = {"format": int, "model": str, "revision": str, "labels": list[str], "settings": dict[str, Any]}
-_RECORD |= {"data_hash": str, "weights_hash?": str, "cancelled?": dict[str, str], "favoured?": dict[str, list[str]]}
+_RECORD |= {
+    "data_hash": str,
+    "columns_hash?": str,
+    "weights_hash?": str,
+    "cancelled?": dict[str, str],
+    "favoured?": dict[str, list[str]],
+}
 _METRICS: Shape = {
     "accuracy": float,
     **dict.fromkeys(("biased_accuracy", "robust_accuracy", "gap", "worst_group_accuracy", "macro_f1?"), float | None),
@@ -28,6 +34,7 @@ _METRICS: Shape = {
     "confusion?": list[list[int]] | None,
     "missing_groups?": [{"word": str, "label": str}],
     "stress?": [{"feature": str, "removed": float | None, "inserted": float | None}],
+    "checks?": [{"feature": str, "verdict": str, "reason": str, "advice": str}],
 }
 
 

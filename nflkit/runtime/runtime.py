@@ -110,6 +110,8 @@ class Runtime:
     @torch.no_grad()
     def map_texts(self, function: Callable[[Batch], Tensor], texts: Sequence[Tokens], description: str = "") -> Tensor:
         """`function`'s row for each text, in order, in fp32 on the CPU. Processes share the work."""
+        if not texts:
+            return torch.empty(0)
         chunks: list[list[int]] = [[]]
         size = 0
         for i in sorted(range(len(texts)), key=lambda i: len(texts[i])):

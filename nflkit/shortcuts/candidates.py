@@ -10,12 +10,12 @@ import numpy as np
 
 from nflkit.data import Example
 from nflkit.runs.word_counts import WordCounts
-from nflkit.shortcuts.features import length, parse_feature, spell_literal
+from nflkit.shortcuts.features import length, parse_feature, plain_value, spell_literal
 from nflkit.shortcuts.token_index import END, Indices, TokenIndex, distinct
 
 _LONGEST_PHRASE = 4  # tokens; a longer phrase is found by adding a shorter one's usual context
 _MOST_PHRASES = 20_000  # of each length, the most frequent
-_NUMBER = re.compile(r"[$€£¥#]?\d+(?:[/:.,-]\d+){0,3}%?")
+_NUMBER = re.compile(r"[$€£¥#]?(?<!\d)\d{1,20}+(?!\d)(?:[/:.,-]\d{1,20}+){0,3}%?")
 
 
 class Candidate(NamedTuple):
@@ -37,9 +37,9 @@ def single_tokens(index: TokenIndex) -> dict[int, Candidate]:
     for token, rows in written.items():
         text = index.tokens[token]
         forms = {text, *text.partition("'")} - {""}
-        for form in forms | {form.removesuffix("s") for form in forms}:
-            if index.id_of.get(form) in written:
-                holders[index.id_of[form]].append(rows)
+        for form in forms | {form.removesuffix("s") for form in forms if len(form) > 2}:
+            if index.id_of(form) in written:
+                holders[index.id_of(form)].append(rows)
     found = {}
     for token, parts in holders.items():
         text, rows = index.tokens[token], parts[0] if len(parts) == 1 else distinct(np.concatenate(parts))
@@ -113,7 +113,8 @@ def number_shapes(examples: Sequence[Example]) -> list[Candidate]:
 
     patterns = []
     for shape in sorted(values, key=lambda shape: -sum(map(len, values[shape].values())))[:20]:
-        patterns.append(shape)
+        # Without the look behind, a search would start anew at each digit of a long number.
+        patterns.append(rf"(?<!\d){shape}" if shape.startswith(r"\d+") else shape)
         by_label: dict[int, list[str]] = defaultdict(list)
         for value, labels in sorted(values[shape].items()):
             label = max(set(labels), key=labels.count)
@@ -138,7 +139,7 @@ def column_values(examples: Sequence[Example]) -> list[Candidate]:
     for row, example in enumerate(examples):
         for name, value in example.columns.items():
             if len(value) <= 100 and "=" not in name and (name + value).isprintable():
-                rows[name, value.casefold()].append(row)
+                rows[name, plain_value(value)].append(row)
     return [
         Candidate(f"column:{name}={value}", "column", np.array(holding, dtype=np.int32))
         for (name, value), holding in rows.items()

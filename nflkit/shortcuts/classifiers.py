@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,12 +12,14 @@ from nflkit.errors import UserError, import_extra
 from nflkit.runs import Run
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runtime import Runtime
+from nflkit.tables.labels import find_label, listed
 
 
 class Audited(NamedTuple):
     name: str
     labels: list[str]
     probabilities: Callable[[list[str]], Tensor]  # [texts, labels]
+    has_names: bool = True  # if not, `labels` is only a guess at the order of a function's columns
 
 
 def of_run(run: Run, runtime: Runtime) -> Audited:
@@ -33,32 +36,47 @@ def of_transformers(name: str, runtime: Runtime) -> Audited:
         model, loading = transformers.AutoModelForSequenceClassification.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True
         )
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
+    except Exception as error:  # the errors of its loaders share no base class
+        cause = (str(error).splitlines() or [type(error).__name__])[0]
         raise UserError(f"transformers cannot load {name} ({cause}): check --classifier") from error
     if loading["missing_keys"]:
         raise UserError(f"{name} has no trained classification head: give --classifier a fine-tuned model")
-    model = model.to(runtime.device).eval()
-    longest = min(512, tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 514) - 2)
-    at_once = 32 if tokenizer.pad_token else 1
-    labels = [str(label) for _, label in sorted(model.config.id2label.items())]
+    if set(tokenizer.get_vocab().values()) <= set(tokenizer.all_special_ids):
+        raise UserError(f"{name} has no tokenizer files: save its tokenizer there with save_pretrained")
+    model = model.to(torch.bfloat16 if runtime.bf16 else torch.float32)
+    pipeline = transformers.pipeline("text-classification", model, tokenizer=tokenizer, device=runtime.device)
+    return _of_pipeline(pipeline, name)
 
-    @torch.no_grad()
+
+def _of_pipeline(pipeline: Any, name: str) -> Audited:
+    """The pipeline truncates, and chooses between a softmax, a sigmoid for each label, and a regression's scores."""
+    config, tokenizer = pipeline.model.config, pipeline.tokenizer
+    labels = [str(label) for _, label in sorted(config.id2label.items())]
+    if len(set(labels)) < len(labels):
+        raise UserError(f"{name} has two labels of the same name: correct id2label in its config.json")
+    positions = getattr(config, "max_position_embeddings", -1)  # XLNet has no limit, and says so with -1
+    longest = min(512, tokenizer.model_max_length, positions - 2 if positions > 0 else 512)
+    # Padding can change a decoder's result, unless it is on the right and the model knows its id.
+    can_pad = tokenizer.padding_side == "right" and tokenizer.pad_token_id == config.pad_token_id is not None
+
     def probabilities(texts: list[str]) -> Tensor:
-        logits = torch.empty(len(texts), len(labels), dtype=torch.float64)
-        for rows in torch.tensor([len(text) for text in texts]).argsort().split(at_once):
-            options = {"padding": at_once > 1, "truncation": True, "max_length": longest, "return_tensors": "pt"}
-            inputs = tokenizer([texts[row] for row in rows], **options).to(runtime.device)
-            with torch.autocast(runtime.device.type, torch.bfloat16, enabled=runtime.bf16):
-                logits[rows] = model(**inputs).logits.cpu().double()
-        # A single output is the log-odds of its label against the rest.
-        return (logits if len(labels) > 1 else torch.cat([0 * logits, logits], dim=1)).softmax(-1)
+        order = sorted(range(len(texts)), key=lambda i: len(texts[i]))
+        options = {"top_k": None, "truncation": True, "max_length": longest, "batch_size": 32 if can_pad else 1}
+        scores = torch.empty(len(texts), len(labels), dtype=torch.float64)
+        for row, result in zip(order, pipeline([texts[i] for i in order], **options), strict=True):
+            by_label = {str(entry["label"]): entry["score"] for entry in result}
+            scores[row] = torch.tensor([by_label[label] for label in labels], dtype=torch.float64)
+        if config.problem_type == "regression":  # a score is taken as log-odds, whose changes the audit measures
+            scores = scores.sigmoid()
+        return scores if len(labels) > 1 else torch.cat([1 - scores, scores], dim=1)
 
     return Audited(name, labels if len(labels) > 1 else [f"not {labels[0]}", *labels], probabilities)
 
 
-def of_function(function: Callable[[list[str]], Any], labels: Sequence[str], example: str) -> Audited:
-    """For each text, the function gives probabilities in the order of `labels`, or a dict of them by label."""
+def of_function(function: Any, labels: Sequence[str], example: str) -> Audited:
+    """For each text, the function gives probabilities: in a list, or in a dict by label. It may be a pipeline."""
+    if getattr(function, "task", None) in ("text-classification", "sentiment-analysis"):
+        return _of_pipeline(function, function.model.name_or_path or "the pipeline")
 
     def results(texts: list[str]) -> list[Any]:
         given = function(texts)
@@ -67,10 +85,11 @@ def of_function(function: Callable[[list[str]], Any], labels: Sequence[str], exa
 
     first = results([example])
     keys = list(first[0]) if first and isinstance(first[0], Mapping) else None
-    names = [str(key) for key in keys] if keys else list(labels)
+    own = keys or getattr(getattr(function, "__self__", None), "classes_", None)  # as in scikit-learn's predict_proba
+    names = list(labels) if own is None else [str(name) for name in own]
 
     def probabilities(texts: list[str]) -> Tensor:
-        advice = f"the classifier must give a probability for each of its {len(names)} labels, for each text"
+        advice = f"the classifier must give a probability for each of the {len(names)} labels, for each text"
         rows = results(texts)
         try:
             table = torch.tensor([[row[key] for key in keys] for row in rows] if keys else rows, dtype=torch.float64)
@@ -81,4 +100,36 @@ def of_function(function: Callable[[list[str]], Any], labels: Sequence[str], exa
         return table
 
     probabilities([example])
-    return Audited(getattr(function, "__name__", type(function).__name__), names, probabilities)
+    return Audited(getattr(function, "__name__", type(function).__name__), names, probabilities, own is not None)
+
+
+def match_labels(classifier: Audited, outputs: Tensor, truth: np.ndarray, labels: Sequence[str]) -> list[int | None]:
+    """For each of the classifier's columns, the data's label, from its `outputs` for rows whose labels are `truth`.
+
+    A column belongs to the label whose rows raise it most. Names count only where they all fit, and are not belied.
+    """
+    if (outputs.amax(0) - outputs.amin(0)).max() < 1e-6:
+        raise UserError(f"{classifier.name} gives the same output for every text, so it cannot be audited")
+    present = np.unique(truth).tolist()
+    means = torch.stack([outputs[truth == label].mean(0) for label in present])  # [labels, columns]
+    behaves: list[int | None] = [present[i] for i in means.argmax(0).tolist()]
+    named = [find_label(name, labels) for name in classifier.labels]
+
+    def recall(matched: list[int | None]) -> float:
+        """The mean over labels, where a row is predicted as the column that it raises most above its usual value."""
+        predicted = np.array([-1 if label is None else label for label in matched])
+        right = predicted[(outputs - means.mean(0)).argmax(1).numpy()] == truth
+        return float(np.mean([right[truth == label].mean() for label in present]))
+
+    chance, margin = 1 / len(present), 1.5 * (len(present) * len(truth)) ** -0.5
+    are_words = classifier.has_names and any(character.isalpha() for label in labels for character in label)
+    all_fit = set(present) <= set(named) or None not in named
+    # A model that follows a shortcut is mostly wrong on reversed rows, so names that are words always stand.
+    if all_fit and (are_words or recall(named) >= recall(behaves) - margin):
+        return named
+    if recall(behaves) < chance + margin:
+        raise UserError(
+            f"the outputs of {classifier.name}, {listed(classifier.labels)}, do not follow the labels {listed(labels)}:"
+            " give the labels its names, or audit it on rows of its own task"
+        )
+    return behaves

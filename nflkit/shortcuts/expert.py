@@ -18,6 +18,7 @@ def fit_expert(
     Added to the classifier's logits, they already explain the features' tie to the label. So the classifier gains
     nothing by learning it.
     """
+    features = [part for feature in features for part in feature.by_value(examples)]
     present = torch.tensor([feature.holds(examples) for feature in features]).T.float()  # [N, features]
     labels = torch.tensor([example.label for example in examples[:fitted]])
     weight, bias = torch.zeros(len(features), classes, requires_grad=True), torch.zeros(classes, requires_grad=True)
@@ -35,8 +36,10 @@ def fit_expert(
     return present @ weight.detach(), bias.detach()
 
 
-def gives_every_label_away(features: Sequence[Feature], examples: Sequence[Example], classes: int) -> bool:
+def gives_every_label_away(
+    features: Sequence[Feature], examples: Sequence[Example], classes: int, recall: float = 0.9
+) -> bool:
     offsets, bias = fit_expert(features, examples, len(examples), classes)
     labels = torch.tensor([example.label for example in examples])
     correct = (offsets + bias).argmax(1) == labels
-    return all(correct[labels == label].float().mean() >= 0.9 for label in labels.unique())
+    return all(correct[labels == label].float().mean() >= recall for label in labels.unique())

@@ -2,53 +2,93 @@
 
 monday, 周二, "(Reuters) -"   a word, characters of a script without spaces, a symbol or a phrase
 re:\\d+/10                     a regular expression
+theme:pan,kitchen,coffee      these words, and words like them
 column:source=web             a value of another column
+column:source                 each of that column's values, as a group
 length:>40                    more than so many words
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nflkit.data import Example, Plant
 from nflkit.errors import UserError
-from nflkit.text import UNSPACED, literal_pattern, word_pattern
+from nflkit.shortcuts.sentence_encoder import sentence_encoder
+from nflkit.text import UNSPACED, WORD, fold, literal_pattern, word_pattern
 
-_PREFIXES = ("re:", "column:", "length:")
+MOST_GROUPS = 200  # values of a column
+_PREFIXES = ("re:", "theme:", "column:", "length:")
 _UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 
 
 @dataclass(frozen=True)
 class Feature:
-    """Make one with `parse_feature`. Just one of the three fields after the spelling is set."""
+    """Make one with `parse_feature`. It has a pattern, or words, or a column, or a length."""
 
     spelling: str
     pattern: re.Pattern[str] | None = None
-    column: tuple[str, str] | None = None  # its name and the value
+    words: frozenset[str] = frozenset()  # of a theme, folded, and with their plurals
+    column: str | None = None
+    value: str | None = None  # None: any value of the column
     longer_than: int | None = None
+
+    @property
+    def is_in_text(self) -> bool:
+        return bool(self.pattern or self.words)
+
+    @property
+    def makes_groups(self) -> bool:
+        """Whether it says where a row came from, as a theme or a whole column does."""
+        return bool(self.words) or (self.column is not None and self.value is None)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where the feature stands in a text. A column or a length stands nowhere."""
+        if self.words:
+            return [match.span() for match in WORD.finditer(text) if fold(match[0]) in self.words]
         return [match.span() for match in self.pattern.finditer(text) if match[0]] if self.pattern else []
 
     def holds(self, examples: Sequence[Example]) -> list[bool]:
-        if self.column:
-            name, value = self.column
-            return [column_value(example, name) == value.casefold() for example in examples]
+        if self.column is not None:
+            values = column_values(examples, self.column)
+            return [value is not None and self.value in (None, value) for value in values]
         if self.longer_than is not None:
             return [length(example.text) > self.longer_than for example in examples]
-        assert self.pattern is not None
-        return [any(match[0] for match in self.pattern.finditer(example.text)) for example in examples]
+        try:
+            return [bool(self.spans(example.text)) for example in examples]
+        except KeyboardInterrupt as stop:  # some regular expressions take for ever on some texts
+            raise KeyboardInterrupt(f"stopped while searching the texts for {self.spelling}") from stop
+
+    def by_value(self, examples: Sequence[Example]) -> list["Feature"]:
+        """For a whole column, a feature for each value that these rows have. Any other feature stands for itself."""
+        if self.column is None or self.value is not None:
+            return [self]
+        values = sorted({value for value in column_values(examples, self.column) if value is not None})
+        if len(values) > MOST_GROUPS:
+            raise UserError(f"{self.spelling} has {len(values):,} values: groups need {MOST_GROUPS} or fewer")
+        return [Feature(f"column:{self.column}={value}", column=self.column, value=value) for value in values] or [self]
 
 
-def column_value(example: Example, name: str) -> str | None:
-    """Neither the column's name nor its value depends on case."""
-    return next((value.casefold() for key, value in example.columns.items() if key.casefold() == name.casefold()), None)
+def plain_value(value: str) -> str:
+    """Neither a column's name nor its value depends on case, or on how an accent is stored."""
+    return unicodedata.normalize("NFC", " ".join(value.split()).casefold())
+
+
+def column_values(examples: Sequence[Example], name: str) -> list[str | None]:
+    """Each row's plain value in the column, or None if the row has no such column."""
+    keys = {key for example in examples for key in example.columns}
+    keys = {name} if name in keys else {key for key in keys if plain_value(key) == plain_value(name)}
+    return [next((plain_value(e.columns[key]) for key in keys if key in e.columns), None) for e in examples]
 
 
 def length(text: str) -> int:
     """The number of words. In a script without spaces, each character counts as one."""
     return len((text if text.isascii() else _UNSPACED_CHARACTER.sub(" x ", text)).split())
+
+
+def theme_words(spelling: str) -> list[str]:
+    return [fold(word.strip()) for word in spelling.removeprefix("theme:").split(",") if word.strip()]
 
 
 def parse_feature(spelling: str) -> Feature:
@@ -59,13 +99,19 @@ def parse_feature(spelling: str) -> Feature:
         return Feature(spelling, pattern=literal_pattern(spelling))
     if prefix == "column":
         name, equals, value = (part.strip() for part in rest.partition("="))
-        if not (name and equals):
-            raise UserError(f"{spelling}: write a column's value as column:NAME=VALUE")
-        return Feature(spelling, column=(name, value))
+        if not name:
+            raise UserError(f"{spelling}: write column:NAME for a whole column, or column:NAME=VALUE")
+        return Feature(spelling, column=name, value=plain_value(value) if equals else None)
+    if prefix == "theme":
+        words = theme_words(spelling)
+        if not words or not all(WORD.fullmatch(word) for word in words):
+            raise UserError(f"{spelling}: write a theme as single words with commas, as in theme:pan,kitchen,coffee")
+        words += sentence_encoder().like(words)
+        return Feature(spelling, words=frozenset([*words, *(word + "s" for word in words if len(word) > 1)]))
     if prefix == "length":
-        if not (words := re.fullmatch(r"\s*>\s*(\d{1,9})", rest)):
+        if not (limit := re.fullmatch(r"\s*>\s*(\d{1,9})", rest)):
             raise UserError(f"{spelling}: write a length as 'length:>40', with the quotes in a shell")
-        return Feature(spelling, longer_than=int(words[1]))
+        return Feature(spelling, longer_than=int(limit[1]))
     try:
         pattern = re.compile(rest)
     except (re.error, OverflowError, RecursionError) as error:
@@ -75,9 +121,10 @@ def parse_feature(spelling: str) -> Feature:
     return Feature(spelling, pattern=pattern)
 
 
-def grouped_features(plants: Sequence[Plant], watched: Sequence[Feature]) -> list[Feature]:
+def grouped_features(plants: Sequence[Plant], watched: Sequence[Feature], test: Sequence[Example]) -> list[Feature]:
     """The features that get test groups, each once: the planted words and the watched features."""
-    features = [Feature(plant.word, pattern=word_pattern(plant.word)) for plant in plants] + list(watched)
+    features = [Feature(plant.word, pattern=word_pattern(plant.word)) for plant in plants]
+    features += [part for feature in watched for part in feature.by_value(test)]
     return list({f.spelling if f.spelling.startswith("re:") else f.spelling.lower(): f for f in features}.values())
 
 

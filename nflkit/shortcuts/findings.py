@@ -1,7 +1,9 @@
 """A whole audit, of labelled rows alone or of a classifier on them, with its results as `audit.py --json` has them."""
 
 import logging
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nflkit import data
@@ -11,26 +13,28 @@ from nflkit.models.embeddings import Embeddings, embeddings_of, open_embeddings
 from nflkit.runs import Run
 from nflkit.settings import DEFAULT_MODEL
 from nflkit.shortcuts import data_audit, model_audit
-from nflkit.shortcuts.classifiers import Audited
+from nflkit.shortcuts.classifiers import Audited, match_labels
 from nflkit.shortcuts.data_audit import Suspect
 from nflkit.shortcuts.expert import gives_every_label_away
-from nflkit.shortcuts.features import parse_feature
-from nflkit.shortcuts.model_audit import Reliance
+from nflkit.shortcuts.features import parse_feature, plain_value, theme_words
+from nflkit.shortcuts.model_audit import RELIES, Reliance, is_tied
+from nflkit.shortcuts.model_groups import Predictions
 from nflkit.tables.datasets import Dataset, parse_plants
-from nflkit.tables.labels import find_label
+from nflkit.tables.labels import listed
 
 _log = logging.getLogger("nfl")
 _EXAMPLES = 3
-_RELIES = 0.5  # in log-odds; a change of this size turns 50% into 62%
-_LEANS = 0.1  # how much more frequent a label is among a feature's rows than in all rows, if the rows back it
+_FOLLOWS = 0.2  # the share of the predictions that a theme or a column must change to be asked about
 
 
 class Report(NamedTuple):
     findings: list[dict[str, Any]]  # most suspect first
-    shortcuts: list[str]  # all of them, however few findings were asked for
+    shortcuts: list[dict[str, Any]]  # all of them, however few findings were asked for
     curable: list[str]  # those of them that --debias can cancel
+    questions: list[dict[str, Any]]  # the features that go far to decide the label, and that the user must judge
     rows: int
     score_fits: bool
+    has_themes: bool  # whether any were looked for
     notes: list[str]
     classifier: str | None  # its name, if one was audited
 
@@ -61,26 +65,75 @@ def audit(
         notes += [f"{word} is a shortcut in these rows, but cannot be tried on a model" for word in lengths]
     for note in notes:
         _log.warning(note)
-    results: list[dict[str, Any]]
     if classifier:
-        matched = match_labels(classifier, rows, labels)
-        measured = model_audit.measure(classifier, found.suspects, rows, embeddings)
-        results = [of_model(r, classifier, matched[r.label], rows, labels) for r in measured]
-        # Removing any strong word moves a model. So only a shortcut competes with the words that had neighbors.
-        results.sort(key=lambda result: not result["neighbors"] and result["verdict"] != "shortcut")
+        results, asked = _audit_model(classifier, found, rows, labels, embeddings)
     else:
-        wanted = [suspect for rank, suspect in enumerate(found.suspects) if rank < top or suspect.verdict == "shortcut"]
-        results = [of_data(suspect, rows, labels) for suspect in wanted]
-    shortcut_words = [result["word"] for result in results if result["verdict"] == "shortcut"]
-    curable = [word for word in shortcut_words if word not in beyond_cure]
-    name = classifier.name if classifier else None
-    return Report(results[:top], shortcut_words, curable, len(rows), found.score_fits, notes, name)
+        wanted = [s for rank, s in enumerate(found.suspects) if rank < top or s.verdict == "shortcut" or s.splits]
+        results = [of_data(_recounted(suspect, rows, found), rows, labels) for suspect in wanted]
+        asked = [suspect.word for suspect in data_audit.questions(found.suspects)]
+    shortcuts = [result for result in results if result["verdict"] == "shortcut"]
+    curable = [result["word"] for result in shortcuts if result["word"] not in beyond_cure]
+    questions = [result for result in results if result["word"] in asked]
+    coverage, name = (found.score_fits, not found.no_themes), classifier.name if classifier else None
+    return Report(results[:top], shortcuts, curable, questions, len(rows), *coverage, notes, name)
+
+
+def without_columns(dataset: Dataset, names: Sequence[str]) -> Dataset:
+    """The data set without the columns that --ignore-column names."""
+    if not names:
+        return dataset
+    present = {plain_value(name): name for example in dataset.train for name in example.columns}
+    if absent := [name for name in names if plain_value(name) not in present]:
+        others = listed(list(present.values())) or "none"
+        raise UserError(f"--ignore-column {absent[0]}: the columns besides the text and the label are {others}")
+    kept = set(present.values()) - {present[plain_value(name)] for name in names}
+    rows = [replace(e, columns={name: v for name, v in e.columns.items() if name in kept}) for e in dataset.train]
+    return replace(dataset, train=rows)
+
+
+def _recounted(suspect: Suspect, examples: Sequence[Example], found: data_audit.Audit) -> Suspect:
+    """The suspect with exactly the rows that its spelling matches. The quick count is exact only for plain words."""
+    if suspect.kind in ("theme", "column", "length") or re.fullmatch("[a-z]{3,}", suspect.word):
+        return suspect
+    rows = found.kept[parse_feature(suspect.word).holds([examples[row] for row in found.kept.tolist()])]
+    hits = sum(examples[row].label == suspect.label for row in rows.tolist())
+    return suspect._replace(rows=rows, share=hits / max(1, len(rows)))
+
+
+def _audit_model(
+    classifier: Audited, found: data_audit.Audit, rows: Sequence[Example], labels: Sequence[str], embeddings: Embeddings
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """The findings, and the spellings of the themes and columns that the model follows and the user must judge."""
+    predictions = Predictions(classifier, rows, found)
+    matched = match_labels(
+        classifier, predictions.of(predictions.sample), predictions.labels[predictions.sample], labels
+    )
+    if not classifier.has_names:
+        classifier = classifier._replace(
+            labels=[classifier.labels[i] if m is None else labels[m] for i, m in enumerate(matched)]
+        )
+    measured = model_audit.measure(classifier, found.suspects, rows, embeddings, predictions.words_of_mistakes())
+    measured = [r._replace(suspect=_recounted(r.suspect, rows, found)) for r in measured]
+    results = [of_model(r, classifier, matched[r.label], rows, labels) for r in predictions.followed() + measured]
+    followed = [r for r in results if r["kind"] in ("theme", "column") and r["verdict"] == "unsure"]
+    asked = [result["word"] for result in followed if result["flips"] >= _FOLLOWS and result["reliance"] >= RELIES]
+
+    def rank(result: dict[str, Any]) -> tuple[bool, float]:
+        """Removing any strong word moves a model. So only a suspect competes with the words that had neighbors."""
+        competes = result["neighbors"] or result["verdict"] == "shortcut" or result["word"] in asked
+        return not competes, -result["reliance"]
+
+    return sorted(results, key=rank), asked
 
 
 def _notes(found: data_audit.Audit, rows: Sequence[data.Example]) -> list[str]:
     notes = [] if found.score_fits else [data_audit.why_it_abstains(found)]
-    if found.duplicates:
-        notes.append(f"rows that repeat another row or a part of it were not counted: {found.duplicates:,}")
+    if found.no_themes:
+        notes.append(f"themes were not looked for, so a source of rows would go unseen: {found.no_themes}")
+    if found.set_aside:
+        notes.append(f"columns that seem only to restate the label were set aside: {listed(found.set_aside)}")
+    if duplicates := len(rows) - len(found.kept):
+        notes.append(f"rows that repeat another row or a part of it were not counted: {duplicates:,}")
     if found.conflicts:
         pairs = [sorted(row_number(rows, row) for row in pair) for pair in found.conflicts[:5]]
         shown = ", ".join(f"{first} and {second}" for first, second in pairs) + (", ..." if found.conflicts[5:] else "")
@@ -108,19 +161,7 @@ def of_data(suspect: Suspect, examples: Sequence[Example], labels: Sequence[str]
         "verdict": suspect.verdict,
         "reasons": suspect.reasons,
         "examples": [{"row": row_number(examples, row), "text": examples[row].text} for row in typical],
-    }
-
-
-def match_labels(classifier: Audited, examples: Sequence[Example], labels: Sequence[str]) -> list[int | None]:
-    """For each of the classifier's labels, the data's of that name, if any. If no name fits, the one it is most for."""
-    named = [find_label(name, labels) for name in classifier.labels]
-    if any(number is not None for number in named):
-        return named
-    some = examples[:: max(1, len(examples) // 200)]
-    probabilities = classifier.probabilities([example.text[:300] for example in some])
-    present = sorted({example.label for example in some})
-    means = [probabilities[[example.label == label for example in some]].mean(0).tolist() for label in present]
-    return [present[column.index(max(column))] for column in zip(*means, strict=True)]
+    } | ({"words": theme_words(suspect.word)} if suspect.kind == "theme" else {})
 
 
 def of_model(
@@ -128,15 +169,17 @@ def of_model(
 ) -> dict[str, Any]:
     """`label` is the data's for the label that the feature pushes the classifier towards, if the data have one."""
     suspect = found.suspect
-    share = sum(examples[row].label == label for row in suspect.rows.tolist()) / len(suspect.rows)
+    share = sum(examples[row].label == label for row in suspect.rows.tolist()) / max(1, len(suspect.rows))
     overall = sum(example.label == label for example in examples) / len(examples)
     change = f"swapping it for {', '.join(found.neighbors)}" if found.neighbors else "removing it"
+    if suspect.kind in ("theme", "column"):
+        change = "going to rows of the same label without it"
     verdict, reasons = suspect.verdict, [f"The model relies on it: {change} moves it."]
-    if found.reliance < _RELIES:
+    if found.reliance < RELIES:
         reasons = [f"The model hardly relies on it: {change} can leave it unmoved.", *suspect.reasons]
     elif label is None:
         verdict, reasons = "unsure", [*reasons, "No row here has that label, so these rows cannot judge it."]
-    elif share < overall + min(_LEANS, 2 * _LEANS * (1 - overall)):  # a label of 95% cannot gain 10 points
+    elif not is_tied(share, overall):
         verdict = "shortcut" if len(suspect.rows) >= 30 else "unsure"
         reasons += ["Yet these rows do not tie it to that label."]
     else:

@@ -25,6 +25,8 @@ _SUSPECTS, _FREQUENT = 50, 200  # how many of the data audit's suspects, and of 
 _FINALISTS = 40
 _FIRST_ROWS, _FINAL_ROWS = 6, 20
 _NEIGHBORS = 3
+RELIES = 0.5  # in log-odds; a change of this size turns 50% into 62%
+_LEANS = 0.1  # how much more frequent a label is among a feature's rows than in all rows, if the rows back it
 _AROUND = 150  # characters that are kept on each side of the feature in a long text
 
 
@@ -47,22 +49,40 @@ class Reliance(NamedTuple):
 
 
 def measure(
-    classifier: Audited, suspects: Sequence[Suspect], examples: Sequence[Example], embeddings: Embeddings
+    classifier: Audited,
+    suspects: Sequence[Suspect],
+    examples: Sequence[Example],
+    embeddings: Embeddings,
+    of_mistakes: Sequence[Suspect] = (),
 ) -> list[Reliance]:
-    """The features that the classifier relies on most, first. A quick first round picks those for a full trial."""
-    in_text = [suspect for suspect in suspects if suspect.kind not in ("column", "length")]
-    in_text = [s for s in in_text if not re.fullmatch("[a-z]{1,2}", s.word)]  # `i` also matches `is`, as its plural
+    """The features that the classifier relies on most, first. A quick first round picks those for a full trial.
+
+    `of_mistakes` are words that go with the classifier's mistakes.
+    """
+    # A word that nearly every row has cannot tell the rows apart, whatever its removal does to a sentence.
+    in_text = [s for s in suspects if s.kind not in ("column", "length", "theme") and len(s.rows) < 0.9 * len(examples)]
     words = sorted((s for s in in_text if s.kind == "word" and len(s.word) > 2), key=lambda s: -len(s.rows))
-    tried = list({suspect.word: suspect for suspect in in_text[:_SUSPECTS] + words[:_FREQUENT]}.values())
-    if not tried:
-        return []
+    tried = list({s.word: s for s in [*in_text[:_SUSPECTS], *words[:_FREQUENT], *of_mistakes]}.values())
     neighbors = nearest_words([s.word for s in tried if s.kind == "word" and s.word.isalpha()], embeddings)
     trials = _Trials(classifier, examples)
     # The nearest neighbor's change is at least as large as the smallest change, so it is enough to rule a word out.
     first = trials.run([(s, neighbors.get(s.word, [])[:1]) for s in tried], _FIRST_ROWS)
-    finalists = [found.suspect for found in first[:_FINALISTS]]
-    finalists += [s for s in tried if s.verdict == "shortcut" and all(s is not other for other in finalists)]
-    return trials.run([(s, neighbors.get(s.word, [])) for s in finalists], _FINAL_ROWS)
+    # A model may have spread a word's shortcut to its neighbors. So a word that is suspect already is also removed.
+    suspect = [s for s in tried if s.verdict == "shortcut"] + [s for s in of_mistakes if not _leans(s, examples)]
+    finalists = {s.word: s for s in [*(found.suspect for found in first[:_FINALISTS]), *suspect]}
+    swapped = trials.run([(s, neighbors.get(s.word, [])) for s in finalists.values()], _FINAL_ROWS)
+    removed = {found.suspect.word: found for found in trials.run([(s, []) for s in suspect], _FINAL_ROWS)}
+    results = [found if found.reliance >= RELIES else removed.get(found.suspect.word, found) for found in swapped]
+    return sorted(results, key=lambda found: -found.reliance)
+
+
+def _leans(suspect: Suspect, examples: Sequence[Example]) -> bool:
+    return is_tied(suspect.share, sum(example.label == suspect.label for example in examples) / len(examples))
+
+
+def is_tied(share: float, overall: float) -> bool:
+    """Whether a label with this share of a feature's rows, and `overall` of all rows, goes with the feature."""
+    return share >= overall + min(_LEANS, 2 * _LEANS * (1 - overall))  # a label of 95% cannot gain 10 points
 
 
 def nearest_words(words: Sequence[str], embeddings: Embeddings) -> dict[str, list[str]]:

@@ -26,6 +26,7 @@ class Scored(NamedTuple):
     counts: Tensor  # [C] its rows under each label
     expected: Tensor  # [C] the leans that its meaning predicts
     prior: Tensor  # [C] the labels' shares for a feature that says nothing
+    doubt: float  # the variance of its lean around the expected one
 
 
 class Scorer:
@@ -39,6 +40,7 @@ class Scorer:
         all_rows = np.concatenate([np.arange(len(examples)), *(token.rows for token in self.single.values())])
         self.prior = torch.from_numpy(np.bincount(self.labels[all_rows]) / len(all_rows))
         self.words = sorted((c for c in self.single.values() if c.kind == "word"), key=lambda c: -len(c.rows))
+        self.contractions = [token for token, text in enumerate(index.tokens) if "'" in text]
         self.centre = embeddings.table.mean(0)
 
     def count(self, features: Sequence[Candidate]) -> Tensor:
@@ -55,17 +57,20 @@ class Scorer:
         """The plain form of a plural or a possessive."""
         text = self.index.tokens[word.tokens[0]]
         plain = text[:-1].removesuffix("'")
-        if len(text) > 3 and text.endswith("s") and self.index.id_of.get(plain) in self.single:
-            return self._singular(self.single[self.index.id_of[plain]])
+        if len(text) > 3 and text.endswith("s") and self.index.id_of(plain) in self.single:
+            return self._singular(self.single[self.index.id_of(plain)])
         return word
 
-    def _scored(self, features: Sequence[Candidate], expected: Tensor | None, kind: str) -> list[Scored]:
+    def scored(self, features: Sequence[Candidate], expected: Tensor | None, kind: str) -> list[Scored]:
         counts, prior = self.count(features), self.prior
         if features and features[0].kind in ("column", "length"):  # a longer text is no likelier to have these
             prior = torch.from_numpy(np.bincount(self.labels) / len(self.labels))
         expected = torch.zeros_like(counts) if expected is None else expected
         scores = meaning.scores(counts, expected, prior, _DOUBT[kind])
-        return [Scored(*found, prior) for found in zip(features, scores.tolist(), counts, expected, strict=True)]
+        return [
+            Scored(*found, prior, _DOUBT[kind])
+            for found in zip(features, scores.tolist(), counts, expected, strict=True)
+        ]
 
     def _frequent(self, features: Sequence[Candidate]) -> list[Candidate]:
         return [feature for feature in features if len(feature.rows) >= max(1, self.min_count)]
@@ -73,11 +78,11 @@ class Scorer:
     def all_features(self) -> list[Scored]:
         """Highest score first. Features that need no embedding are expected not to lean at all."""
         symbols = [token for token in self.single.values() if token.kind == "symbol"]
-        found = self._words_and_families() + self._phrases() + self._scored(self._frequent(symbols), None, "other")
+        found = self._words_and_families() + self._phrases() + self.scored(self._frequent(symbols), None, "other")
         found = self._with_usual_context(sorted(found, key=lambda scored: -scored.score))
         for others in (candidates.number_shapes, candidates.column_values):
-            found += self._scored(self._frequent(others(self.examples)), None, "other")
-        by_length = self._scored(self._frequent(candidates.lengths(self.examples)), None, "other")
+            found += self.scored(self._frequent(others(self.examples)), None, "other")
+        by_length = self.scored(self._frequent(candidates.lengths(self.examples)), None, "other")
         found += [max(by_length, key=lambda scored: scored.score)] if by_length else []
         return sorted(found, key=lambda scored: -scored.score)
 
@@ -98,7 +103,7 @@ class Scorer:
 
         expected = model.of_words(self.vectors([self._singular(word) for word in words]), places(words))
         best_form: dict[tuple[int, ...], Scored] = {}
-        for scored in sorted(self._scored(words, expected, "word"), key=lambda scored: -scored.score):
+        for scored in sorted(self.scored(words, expected, "word"), key=lambda scored: -scored.score):
             singular = self._singular(scored.candidate)
             if singular is scored.candidate or scored.score >= NOTABLE:  # a plural must earn its singular's place
                 best_form.setdefault(singular.tokens, scored)
@@ -116,7 +121,7 @@ class Scorer:
             if 2 * rows.max() <= len(family.rows) >= self.min_count:  # else it says little more than its main word
                 found.append(family)
                 means.append(model.of_family(kernel[group], rows, places(members)))
-        scored_families = self._scored(found, torch.stack(means), "family") if found else []
+        scored_families = self.scored(found, torch.stack(means), "family") if found else []
         return [*best_form.values(), *_without_overlap(scored_families)]
 
     def _phrases(self) -> list[Scored]:
@@ -134,7 +139,7 @@ class Scorer:
         for phrase, direction in zip(phrases, directions, strict=True):
             parts = direction * torch.stack([lean_of[token] for token in phrase.tokens])
             expected.append(direction * torch.maximum(parts.sum(0), parts.amax(0)))
-        scored = sorted(self._scored(phrases, torch.stack(expected), "other"), key=lambda scored: -scored.score)
+        scored = sorted(self.scored(phrases, torch.stack(expected), "other"), key=lambda scored: -scored.score)
         return _without_overlap(scored[:_MOST_GROWN])
 
     def _with_usual_context(self, ranked: list[Scored]) -> list[Scored]:

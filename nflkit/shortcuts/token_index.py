@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from nflkit.text import TOKEN
+from nflkit.text import TOKEN, fold
 
 Indices = NDArray[np.int32]
 END = 0  # the id that stands before and after each text
@@ -25,9 +25,11 @@ class TokenIndex:
             stream.append(END)
         as_written = np.frombuffer(stream, dtype=np.int32)
 
-        self.id_of: dict[str, int] = {}
-        folded = [self.id_of.setdefault(token.lower().replace("’", "'"), len(self.id_of)) for token in written_ids]
-        self.tokens = list(self.id_of)
+        self._id_of: dict[str, int] = {}
+        folded = [self._id_of.setdefault(fold(token), len(self._id_of)) for token in written_ids]
+        first_form = dict(zip(reversed(folded), reversed(written_ids), strict=True))
+        # The lower case of a Turkish İ is two characters, which would not match it.
+        self.tokens = [first_form[i].replace("İ", "i").lower().replace("’", "'") for i in range(len(self._id_of))]
         self.ids: Indices = np.array(folded, dtype=np.int32)[as_written]
         self.rows: Indices = np.cumsum(self.ids == END, dtype=np.int32) - 1  # the row of each place in `ids`
         self.row_count = len(texts)
@@ -40,6 +42,10 @@ class TokenIndex:
             lower_case_times[token] += occurrences if form.islower() else 0
         for token in np.flatnonzero(lower_case_times < 0.1 * np.bincount(self.ids)).tolist():
             self.usual_forms[token] = self.tokens[token].capitalize()
+
+    def id_of(self, token: str) -> int:
+        """The token's id, or END if no text has it."""
+        return self._id_of.get(fold(token), END)
 
     def keep_rows(self, kept: NDArray[np.bool_]) -> None:
         """Forget the other rows. Those that stay are numbered anew."""

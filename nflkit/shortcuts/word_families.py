@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nflkit.shortcuts.candidates import Candidate
 from nflkit.shortcuts.token_index import distinct
+from nflkit.text import MARKS
 
 _SIZES = (6, 18, 54, 162)
 
@@ -52,4 +53,7 @@ def as_family(words: Sequence[Candidate], spellings: Sequence[str]) -> Candidate
     tokens = tuple(word.tokens[0] for word in words)
     choices = "|".join(re.escape(spellings[token]).replace("'", "['’]") for token in tokens)
     rows = distinct(np.concatenate([word.rows for word in words]))
-    return Candidate(rf"re:(?i)\b(?:{choices})s?\b", "family", rows, tokens)
+    start = end = r"\b"
+    if not choices.isascii() and (marks := "".join(sorted(set("".join(spellings)) & set(MARKS)))):
+        start, end = rf"(?<![\w{marks}])", rf"(?![\w{marks}])"  # to \b, a vowel sign is no part of a word
+    return Candidate(f"re:(?i){start}(?:{choices})s?{end}", "family", rows, tokens)

@@ -14,6 +14,7 @@ from nflkit.data import Example, Plant, split
 from nflkit.errors import UserError
 from nflkit.tables.column_names import distinct_names
 from nflkit.tables.labels import LABEL_THEM, LabelColumn, find_label, listed, unlabelled
+from nflkit.tables.other_formats import can_reopen
 from nflkit.tables.paper_datasets import load_paper_data
 from nflkit.tables.table import Table
 from nflkit.text import clean_text
@@ -103,6 +104,10 @@ def load_dataset(
             f" {dataset.labels[rare]!r} {fewest:,}, so accuracy says little about the rare classes"
         )
     return dataset
+
+
+def can_be_read_again(source: str) -> bool:
+    return source in DEFAULT_PLANTS or Path(source).is_dir() or can_reopen(Path(source))
 
 
 def plant_specs(data: str, given: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ def _is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _can_reopen(path: Path) -> bool:
+def can_reopen(path: Path) -> bool:
     """A pipe gives its bytes only once. On macOS, so does a file that is reached as /dev/stdin."""
     return path.is_file() and path.parent not in (Path("/dev"), Path("/dev/fd"))
 
@@ -46,7 +46,7 @@ def _open_bytes(path: Path) -> Iterator[Any]:
 
 def _open_seekable(path: Path) -> io.BufferedIOBase:
     """Parquet files and workbooks are read from their end, so a pipe or a gzipped one goes into memory first."""
-    if _can_reopen(path) and not _is_gzipped(path):
+    if can_reopen(path) and not _is_gzipped(path):
         return path.open("rb")
     with _open_bytes(path) as file:
         return io.BytesIO(file.read())
@@ -78,7 +78,7 @@ class Lines:
 
     def preview(self) -> Iterator[str]:
         """All the lines, ahead of the one pass. Those of a pipe wait for it in memory."""
-        if _can_reopen(self.path):
+        if can_reopen(self.path):
             return _decoded(self.path, self._encoding)
         self._rest, ahead = tee(self._rest)
         return chain(self.head, ahead)

@@ -18,6 +18,7 @@ from nflkit.shortcuts.features import Feature, grouped_features, parse_feature
 from nflkit.tables.datasets import DEFAULT_PLANTS, FileFormat, load_examples, parse_plants, read_labelled
 from nflkit.tables.labels import find_label, listed
 from nflkit.tables.table import Table
+from nflkit.training.checks import check
 from nflkit.training.class_metrics import class_metrics, warn_of_unpredicted
 from nflkit.training.first_release import features_of
 from nflkit.training.stress import count_rows, favoured_labels, missing_groups, stress
@@ -28,17 +29,24 @@ def score(
     test: Sequence[data.Example],
     watched: Sequence[Feature],
     favoured: Mapping[Feature, Sequence[str]],
+    ways: Mapping[Feature, str],
     unread: Counter[str] | None = None,
 ) -> dict[str, Any]:
-    """The test keys of metrics.json. `favoured` has the watched and cancelled features, each with its labels."""
+    """The test keys of metrics.json. `favoured` has the watched and cancelled features, each with its labels.
+
+    `ways` says how each of the cancelled ones was cancelled.
+    """
     labels, truth = model.labels, [example.label for example in test]
     predictions = model.logits([example.text for example in test], "testing", unread).argmax(1).tolist()
     warn_of_unpredicted(truth, predictions, labels, model.name)
     plants = parse_plants(model.settings.plant, labels)
-    held = {feature.spelling: feature.holds(test) for feature in grouped_features(plants, watched)}
+    watched = [*watched, *(feature for feature in ways if feature.makes_groups)]
+    held = {feature.spelling: feature.holds(test) for feature in grouped_features(plants, watched, test)}
     metrics = data.measure(test, predictions, labels, held, data.passes_filter(test, plants, model.settings.seed))
     metrics |= class_metrics(truth, predictions, labels) | {"missing_groups": missing_groups(test, labels, held)}
-    return metrics | {"stress": [stress(f, favoured[f], test, predictions, model) for f in favoured if f.pattern]}
+    stressed = {f: stress(f, favoured[f], test, predictions, model) for f in favoured if f.pattern}
+    checks = [check(feature, way, stressed.get(feature), test, predictions, labels) for feature, way in ways.items()]
+    return metrics | {"stress": list(stressed.values()), "checks": checks}
 
 
 def evaluate(
@@ -50,8 +58,10 @@ def evaluate(
     cancelled = features_of(run.settings, run.metrics["cancelled"])
     favoured = {feature: _favoured(feature, [run], test) for feature in own + cancelled}
     favoured |= {feature: _favoured(feature, beside or [run], test) for feature in added if feature not in favoured}
+    saved_ways = read_record(run.folder).get("cancelled", {})
+    ways = {feature: saved_ways.get(feature.spelling, "expert") for feature in cancelled}
     unread: Counter[str] = Counter()
-    metrics = score(TextClassifier.of(run, runtime), test, own + added, favoured, unread)
+    metrics = score(TextClassifier.of(run, runtime), test, own + added, favoured, ways, unread)
     warn_of_unread(unread, run.base.name, run.max_length)
     return metrics
 

@@ -1,5 +1,6 @@
 """What one training starts from: its folder, its data, its pretrained model and its final settings."""
 
+import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,10 +15,11 @@ from nflkit.nfl import FROZEN_ENCODER, Classifier
 from nflkit.runs.run import Run, describe, finished_metrics, open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import Settings, epochs_for
-from nflkit.shortcuts.features import Feature
+from nflkit.shortcuts.features import Feature, column_values
 from nflkit.tables.datasets import Dataset, FileFormat, load_dataset, parse_plants, plant_specs
 from nflkit.tables.labels import label_key
 from nflkit.training import first_release, run_folder
+from nflkit.training.balancing import SAMPLING
 
 _log = logging.getLogger("nfl")
 
@@ -27,6 +29,7 @@ class Job:
     folder: Path
     runtime: Runtime
     settings: Settings  # with the planted words, the length and the epochs filled in
+    asked: Settings  # as they were given
     base: Pretrained
     source: Run | None  # the run that DFR starts from
     labels: list[str]
@@ -78,14 +81,22 @@ def _make_job(settings: Settings, folder: Path, runtime: Runtime, dataset: Datas
     max_length = source.max_length if source else settings.max_length or min(512, longest)
     if max_length > longest:
         raise UserError(f"--max-length {max_length} is more than {settings.model} takes: give {longest} or less")
+    asked = settings
     settings = replace(settings, plant=specs, max_length=max_length, epochs=epochs_for(settings, len(examples)))
+    if saved and set(saved.get("cancelled", {}).values()) & set(SAMPLING):  # its sample's size decided these
+        settings = replace(settings, **{n: saved["settings"][n] for n in {"epochs", "batch_size"} & asked.defaulted})
     record = describe(settings, base, labels, dataset.digest(), source)
+    features = first_release.features_of(settings, [*settings.debias, *settings.watch])
+    if columns := [column_values(examples + test, f.column) for f in features if f.column is not None]:
+        record["columns_hash"] = hashlib.sha256(repr(columns).encode()).hexdigest()
     if saved:
         run_folder.check_same(folder, saved, record)
     if (metrics := runtime.processes.on_first(lambda: finished_metrics(folder))) is not None:
         _log.info(f"{folder} is already finished")
     rows = (examples, dataset.validation, test)
-    return Job(folder, runtime, settings, base, source, labels, *rows, plants, watched, record, saved or {}, metrics)
+    return Job(
+        folder, runtime, settings, asked, base, source, labels, *rows, plants, watched, record, saved or {}, metrics
+    )
 
 
 def _open_source(settings: Settings) -> Run:

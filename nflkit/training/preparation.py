@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -13,20 +14,25 @@ from nflkit.nfl import Classifier
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runs.run import save_run
 from nflkit.runs.word_counts import WordCounts, label_shares
-from nflkit.settings import Settings
+from nflkit.settings import Settings, as_json, for_sample
 from nflkit.shortcuts.candidates import count_words
 from nflkit.shortcuts.features import Feature, grouped_features
 from nflkit.training import debias
+from nflkit.training.balancing import Cells, GroupDro
 from nflkit.training.evaluation import score
 from nflkit.training.job import Job
 from nflkit.training.stress import count_rows, favoured_labels
 
+_FEWEST_BALANCED = 50  # validation rows; fewer would pick an epoch by chance
 _log = logging.getLogger("nfl")
 
 
 class Prepared(NamedTuple):
+    settings: Settings
     train_rows: data.Rows
     validation_rows: data.Rows
+    dro: GroupDro | None
+    ways: dict[Feature, str]  # how each feature is cancelled
     words: WordCounts
     favoured: dict[Feature, list[str]]  # the labels that each watched or cancelled feature goes with
     record: dict[str, Any]  # the content of run.json
@@ -34,37 +40,79 @@ class Prepared(NamedTuple):
 
 def prepare(job: Job, examples: list[data.Example]) -> Prepared:
     """Split the examples, cancel the shortcuts that --debias asks for, and tokenise."""
-    settings, classes = job.settings, len(job.labels)
+    settings = job.settings
     examples = data.sample(examples, round(settings.fraction * len(examples)), settings.seed, "fraction")
     _check(job, examples)
-    training, validation = examples, list[data.Example]()
-    if settings.method != "dfr" and not job.validation:
-        training, validation = data.split(examples, 0.1, settings.seed, "validation")
-
     plan = debias.plan_for(job, examples)
-    rows, offsets = debias.cancel(plan, training + validation, len(training), classes, settings.seed)
-    if settings.method != "dfr" and job.validation:  # the user's rows are taken as they are
-        validation = job.validation
-        rows, offsets = rows + validation, torch.cat([offsets, torch.zeros(len(validation), classes)])
-    sizes = f"{len(training):,} training, {len(validation):,} validation and {len(job.test):,} test rows"
+    training, validation = _split(job, examples, plan)
+    train_rows, validation_rows = _tokenised(
+        job, plan, [examples[i] for i in training], [examples[i] for i in validation]
+    )
+
+    dro, ways = None, set(plan.ways.values())
+    sizes = f"{len(training):,} training, {len(validation_rows.tokens):,} validation and {len(job.test):,} test rows"
+    if plan.groups:
+        cells = _cells(plan, examples, training)
+        if "reweight" in ways:
+            train_rows.weights.mul_(cells.weights())
+        else:
+            sampled = for_sample(job.asked, sum(cells.sizes))
+            settings = replace(settings, epochs=sampled.epochs, batch_size=sampled.batch_size)
+            by_epoch = [cells.sample(settings.seed, f"epoch {epoch}") for epoch in range(settings.epochs)]
+            train_rows = train_rows._replace(by_epoch=by_epoch)
+            dro = GroupDro(cells, train_rows) if "dro" in ways else None
+            sizes += f"; each of {settings.epochs} epochs draws {sum(cells.sizes):,} of the training rows"
+        if validation:
+            validation_rows.weights.mul_(_cells(plan, examples, validation).weights())
     _log.info(f"{settings.method} on {job.runtime}: {sizes}")
 
+    words = count_words(examples)
+    shares = label_shares(words)
+    favoured = {f: favoured_labels(count_rows(f, examples), shares, job.labels) for f in (*job.watched, *plan.ways)}
+    record = job.record | {
+        "settings": as_json(settings),
+        "cancelled": {f.spelling: way for f, way in plan.ways.items()},
+    }
+    record["favoured"] = {feature.spelling: names for feature, names in favoured.items()}
+    return Prepared(settings, train_rows, validation_rows, dro, plan.ways, words, favoured, record)
+
+
+def _split(job: Job, examples: list[data.Example], plan: debias.Plan) -> tuple[list[int], list[int]]:
+    """The indices of the training rows, and of those that are held out to pick the best epoch."""
+    everything = list(range(len(examples)))
+    if job.source or job.validation:
+        return everything, []
+    training, validation = data.split_indices([e.label for e in examples], 0.1, job.settings.seed, "validation")
+    if plan.groups and sum(_cells(plan, examples, validation).sizes) < _FEWEST_BALANCED:
+        _log.info(
+            "too few rows break the tie to spare some for validation, so all are learnt, and the last epoch is kept"
+        )
+        return everything, []
+    return training, validation
+
+
+def _cells(plan: debias.Plan, examples: list[data.Example], indices: list[int]) -> Cells:
+    return Cells([plan.groups[i] for i in indices], [examples[i].label for i in indices])
+
+
+def _tokenised(
+    job: Job, plan: debias.Plan, training: list[data.Example], validation: list[data.Example]
+) -> tuple[data.Rows, data.Rows]:
+    """Both sets of rows, with the plan's edits and offsets."""
+    settings, classes = job.settings, len(job.labels)
+    rows, offsets = debias.cancel(plan, training + validation, len(training), classes, settings.seed)
+    if job.validation and not job.source:  # the user's rows are taken as they are
+        rows, offsets = rows + job.validation, torch.cat([offsets, torch.zeros(len(job.validation), classes)])
     assert settings.max_length is not None
     unread: Counter[str] = Counter()  # the warnings count the test rows too, so that they come before the training
     tokens = read_texts(job.base.tokenizer, [e.text for e in rows + job.test], settings.max_length, unread)
     warn_of_unread(unread, job.base.name, settings.max_length)
     labels = torch.tensor([example.label for example in rows])
-    train_rows, validation_rows = (
-        data.Rows(tokens[part], labels[part], _weights(labels[part], settings), offsets[part])
-        for part in (slice(len(training)), slice(len(training), len(rows)))
-    )
 
-    words = count_words(examples)
-    shares = label_shares(words)
-    favoured = {f: favoured_labels(count_rows(f, examples), shares, job.labels) for f in (*job.watched, *plan)}
-    record = job.record | {"cancelled": {feature.spelling: way for feature, way in plan.items()}}
-    record["favoured"] = {feature.spelling: names for feature, names in favoured.items()}
-    return Prepared(train_rows, validation_rows, words, favoured, record)
+    def part(chosen: slice) -> data.Rows:
+        return data.Rows(tokens[chosen], labels[chosen], _weights(labels[chosen], settings), offsets[chosen])
+
+    return part(slice(len(training))), part(slice(len(training), len(rows)))
 
 
 def _check(job: Job, examples: list[data.Example]) -> None:
@@ -77,7 +125,7 @@ def _check(job: Job, examples: list[data.Example]) -> None:
         if len(present) < 2 or job.source:
             raise UserError(f"{message}: keep more rows")
         _log.warning(message)
-    for feature in grouped_features(job.plants, job.watched):
+    for feature in grouped_features(job.plants, job.watched, job.test):
         if not any(feature.holds(job.test)):
             _log.warning(f"no test row holds {feature.spelling!r}, so it has no group")
 
@@ -92,7 +140,7 @@ def _weights(labels: torch.Tensor, settings: Settings) -> torch.Tensor:
 def finish(job: Job, prepared: Prepared, model: Classifier, details: dict[str, Any]) -> dict[str, Any]:
     """Test the trained model, and save the run. Returns its metrics."""
     classifier = TextClassifier("the model", model, job.base, job.labels, job.settings, job.runtime)
-    metrics = score(classifier, job.test, job.watched, prepared.favoured)
+    metrics = score(classifier, job.test, job.watched, prepared.favoured, prepared.ways)
     metrics |= details | {"cancelled": list(prepared.record["cancelled"])}
     record, words = prepared.record, prepared.words
     job.runtime.processes.on_first(lambda: save_run(job.folder, record, job.base, model, words, metrics))

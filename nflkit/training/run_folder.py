@@ -91,6 +91,8 @@ def check_same(folder: Path, saved: dict[str, Any], record: dict[str, Any]) -> N
         "data_hash": "the data differ",
     }
     changes += [message for key, message in hashes.items() if saved.get(key) != record.get(key)]
+    if saved.get("columns_hash", record.get("columns_hash")) != record.get("columns_hash") and not changes:
+        changes.append("the data differ in a column that --debias or --watch uses")
     if changes:
         raise UserError(f"cannot resume {folder}: {', '.join(changes)}: repeat its command, or choose another --out")
 

@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -30,7 +30,7 @@ def tracking(job: Job, prepared: Prepared, model: Classifier) -> Iterator["Track
     """A tracker for one call of `train.fit`. For speed, the word table meanwhile holds only the rows' tokens."""
     tokens = prepared.train_rows.tokens + prepared.validation_rows.tokens
     with only_used_words(job.runtime.place(model).encoder, tokens), ExitStack() as cleanup:
-        tracker = Tracker(job, prepared.record, cleanup)
+        tracker = Tracker(job, prepared, cleanup)
         yield tracker
     if tracker.stop_requested():
         raise KeyboardInterrupt("stopped after the last epoch: add --resume to test and save the model")
@@ -39,8 +39,8 @@ def tracking(job: Job, prepared: Prepared, model: Classifier) -> Iterator["Track
 class Tracker:
     """It goes on from the job's saved state, and turns Ctrl-C or SIGTERM into a saved stop."""
 
-    def __init__(self, job: Job, record: dict[str, Any], cleanup: ExitStack) -> None:
-        self._job, self._record, self._cleanup = job, record, cleanup
+    def __init__(self, job: Job, prepared: Prepared, cleanup: ExitStack) -> None:
+        self._job, self._record, self._dro, self._cleanup = job, prepared.record, prepared.dro, cleanup
         self._processes, self._stop = job.runtime.processes, threading.Event()
 
     def start(self, model: Classifier, optimizer: torch.optim.Optimizer, progress: "Progress", steps: int) -> None:
@@ -48,13 +48,17 @@ class Tracker:
         if (state := self._processes.on_first(lambda: load_state(self._job.folder, self._job.base))) is not None:
             self._load(state)
             _log.info(f"resuming at step {progress.step} of {steps}")
+        if self._dro:
+            self._cleanup.enter_context(self._dro.watch(model))
         self._bar = self._cleanup.enter_context(progress_bar("training", steps, " steps", initial=progress.step))
         if threading.current_thread() is threading.main_thread():  # no other may set handlers
             for number in (signal.SIGINT, signal.SIGTERM):
                 earlier = signal.signal(number, lambda *_: self._stop.set())
                 self._cleanup.callback(signal.signal, number, earlier)
 
-    def end_step(self) -> None:
+    def end_step(self, indices: list[int]) -> None:
+        if self._dro:
+            self._dro.update(indices)
         self._bar.update()
         if self._job.runtime.device.type == "cpu":  # on a GPU, reading the loss would make every step wait
             self._loss_sum()
@@ -66,10 +70,13 @@ class Tracker:
     def end_epoch(self) -> None:
         figures = self.progress.history[-1]
         epoch, loss, validation_loss = figures["epoch"], figures["train_loss"], figures["validation_loss"]
-        _check_finite(loss + validation_loss)
+        _check_finite(loss + (validation_loss or 0))
         if self._job.settings.epochs <= 10 or epoch % 10 == 0:
-            note = f"epoch {epoch}: loss {loss:.3f}, validation loss {validation_loss:.3f},"
-            note += f" validation accuracy {figures['validation_accuracy']:.1%}"
+            note = f"epoch {epoch}: loss {loss:.3f}"
+            if validation_loss is not None:
+                note += (
+                    f", validation loss {validation_loss:.3f}, validation accuracy {figures['validation_accuracy']:.1%}"
+                )
             if (alone := figures.get("validation_accuracy_without_offsets")) is not None:
                 note += f" with the cancelled features' offsets, and {alone:.1%} without"
             self._bar.clear()
@@ -85,6 +92,8 @@ class Tracker:
         for name, parameter in self._parameters.items():
             tensors[f"weight/{stored_name(name)}"] = parameter.data
             tensors |= {f"{key}/{stored_name(name)}": self._optimizer.state[parameter][key] for key in _MOMENTS}
+        if self._dro:
+            tensors["dro/shares"] = self._dro.shares
         state = State({"step": progress.step, "history": progress.history, "loss_sum": self._loss_sum()}, tensors)
         self._processes.on_first(lambda: save_state(self._job.folder, self._record, state))
 
@@ -92,6 +101,8 @@ class Tracker:
         progress = self.progress
         progress.step, progress.history = state.progress["step"], state.progress["history"]
         progress.loss_sum = state.progress["loss_sum"]
+        if self._dro:
+            self._dro.set_shares(state.tensors["dro/shares"])
         for name, parameter in self._parameters.items():
             stored = self._job.base.stored_name(name)
             parameter.data.copy_(state.tensors[f"weight/{stored}"])

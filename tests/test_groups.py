@@ -1,0 +1,139 @@
+"""Cancelling by groups, and the verdict on whether it worked."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from conftest import metrics_of, reviews, write_csv
+from nflkit import data, predict, train
+from nflkit.data import Example
+from nflkit.shortcuts.features import parse_feature
+from nflkit.training import debias
+from nflkit.training.balancing import Cells, GroupDro
+from nflkit.training.checks import check
+from test_runs import assert_same_run, interrupted
+
+
+@given(st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 2)), min_size=1, max_size=300))
+def test_within_each_group_the_labels_get_the_shares_that_they_have_in_all_rows(rows):
+    groups, labels = zip(*rows, strict=True)
+    cells, totals = Cells(groups, labels), Counter(labels)
+    drawn = Counter(rows[i] for i in cells.sample(0, "test"))
+    weighed = Counter()
+    for row, weight in zip(rows, cells.weights().tolist() if cells.rows else [0] * len(rows), strict=True):
+        weighed[row] += weight
+    for group in ("a", "b", None):
+        present = {label for other, label in rows if other == group}
+        if group is None or len(present) < 2:
+            assert not any(drawn[group, label] or weighed[group, label] for label in present)
+            continue
+        scarcest = min(rows.count((group, label)) / totals[label] for label in present)
+        assert all(abs(drawn[group, label] - scarcest * totals[label]) <= 1 for label in present)
+        shares = [weighed[group, label] / totals[label] for label in present]
+        assert max(shares) == pytest.approx(min(shares), rel=1e-4)
+
+
+def test_dro_multiplies_a_cells_share_by_the_exponential_of_its_loss():
+    labels = [0, 1, 0, 1]
+    rows = data.Rows.of([], labels)
+    dro = GroupDro(Cells("aabb", labels), rows)
+    dro.logits = torch.tensor([[0.0, 9.0], [0.0, 9.0]])  # the first row is wrong, with a loss of 9
+    dro.update([0, 1])
+    assert (rows.weights[0] / rows.weights[2]).item() == pytest.approx(2.71828**0.09, rel=1e-3)
+    assert (rows.weights.mean().item(), rows.weights[2].item()) == pytest.approx((1, rows.weights[3].item()))
+
+
+def shops(name, count, share, seed):
+    """Reviews in which a share of the positive ones come from the web shop, whose texts say so."""
+    rows = []
+    for i, (text, label) in enumerate(reviews(count, seed)):
+        is_web = (label == "positive") == (i // 2 % 10 < 10 * share)
+        rows.append((f"$ {text}" if is_web else text, label, "web" if is_web else "Mail"))
+    return write_csv(name, rows, ("text", "label", "shop"))
+
+
+@pytest.fixture
+def grouped(flags):
+    files = ("--data", shops("a.csv", 300, 0.9, 1), "--test", shops("b.csv", 160, 0.5, 2))
+    return lambda *more, method="finetune": flags(method, *files, "--debias", "column:Shop", *more)
+
+
+@pytest.mark.parametrize("way", ["expert", "subsample", "reweight", "dro"])
+def test_each_way_is_saved_and_resumes_to_the_same_weights(grouped, way, monkeypatch):
+    argv = grouped("--debias-by", way, "--batch-size", 8)
+    train.main([*argv, "--out", "whole"])
+    interrupted(monkeypatch, [*argv, "--out", "broken"])
+    train.main([*argv, "--out", "broken", "--resume"])
+    assert_same_run("broken", "whole")
+    assert json.loads(Path("whole/run.json").read_text())["cancelled"] == {"column:Shop": way}
+    assert [(g["word"], g["count"]) for g in metrics_of("whole")["groups"]][1:3] == [
+        ("column:Shop=mail", 40),
+        ("column:Shop=web", 40),
+    ]
+
+
+def test_the_preset_counts_the_rows_after_subsampling_and_a_finished_run_is_recognised(tiny, grouped, output):
+    argv = ["--method", "finetune", "--model", tiny["roberta"], "--data", "a.csv", "--test", "b.csv", "--out", "run"]
+    argv += ["--debias", "column:shop"]
+    text = output(train, *argv)
+    settings = json.loads(Path("run/run.json").read_text())["settings"]
+    assert (settings["epochs"], settings["batch_size"], metrics_of("run")["best_epoch"]) == (10, 8, 10)
+    assert text.startswith("worst group accuracy") and "gap" not in text
+    assert output(train, *argv, "--resume") == text
+    judged = json.loads(output(predict, "--run", "run", "--data", "b.csv", "--evaluate", "--json"))[0]
+    assert judged["checks"] == metrics_of("run")["checks"]
+
+
+def test_with_enough_rows_the_validation_rows_are_balanced_too(flags, monkeypatch):
+    seen = []
+    monkeypatch.setattr(train, "fit", lambda model, *rows: seen.extend(rows[:2]) or {})
+    train.main(flags("nfl-f", "--data", shops("a.csv", 2000, 0.8, 1), "--debias", "column:shop"))
+    training, validation = seen
+    assert training.by_epoch[0] != training.by_epoch[1] and len({len(rows) for rows in training.by_epoch}) == 1
+    assert validation.weights.max() > 2.5 * validation.weights.min() > 0
+
+
+def test_a_changed_column_stops_a_resume(grouped, refusal, monkeypatch):
+    interrupted(monkeypatch, grouped("--out", "run"), step=2)
+    Path("a.csv").write_text(Path("a.csv").read_text().replace(",Mail", ",web", 1))
+    assert "the data differ" in refusal(train, *grouped("--out", "run", "--resume"))
+
+
+def test_mistakes_are_refused(grouped, flags, refusal):
+    assert "not a part of the text" in refusal(train, *grouped("--debias-by", "edit"))
+    assert "nothing would be left" in refusal(train, *grouped("--data", shops("c.csv", 100, 1, 1)))
+    assert "never occurs" in refusal(train, *grouped("--debias", "column:absent"))
+    assert "add those" in refusal(train, *flags("finetune", "--debias-by", "dro"))
+
+
+def test_a_word_that_never_occurs_does_not_stop_the_others(flags, caplog):
+    train.main(flags("nfl-f", "--debias", "book", "zebra", "--out", "run"))
+    assert metrics_of("run")["cancelled"] == ["book"] and "'zebra' never occurs" in caplog.text
+
+
+def test_auto_says_when_held_out_rows_change_the_verdict(tiny, files, monkeypatch, caplog):
+    def audit(examples, *_):
+        book = debias.data_audit.Suspect("book", "word", 9, 0, [], 1, "shortcut", [])
+        return debias.data_audit.Audit([book] if len(examples) == 240 else [], [], [])
+
+    monkeypatch.setattr(debias.data_audit, "audit", audit)
+    train.main(["--method", "nfl-f", "--model", tiny["bert"], "--data", files[0], "--debias", "auto", "--epochs", "1"])
+    assert "judges book a shortcut, but not on the training rows, since the test rows were held out" in caplog.text
+
+
+@pytest.mark.parametrize(("inserted", "verdict"), [(0.9, "failed"), (0.99, "worked")])
+def test_a_word_is_judged_by_what_moving_it_costs(inserted, verdict):
+    result = check(parse_feature("a"), "expert", {"removed": 1, "inserted": inserted}, [Example("a", 0)], [0], ["x"])
+    assert (result["verdict"], "--debias-by edit" in result["advice"]) == (verdict, verdict == "failed")
+
+
+@pytest.mark.parametrize(("rows", "wrong", "verdict"), [(50, 0, "worked"), (50, 40, "failed"), (5, 0, "unknown")])
+def test_a_column_is_judged_by_its_groups(rows, wrong, verdict):
+    test = [Example("", label, None, {"shop": shop}) for shop in "ab" for label in (0, 1) for _ in range(rows)]
+    predictions = [1] * wrong + [example.label for example in test[wrong:]]
+    assert check(parse_feature("column:shop"), "subsample", None, test, predictions, "xy")["verdict"] == verdict

@@ -1,0 +1,180 @@
+"""Themes, columns and marks in the audit. The texts are made from lists of words, and the sentence encoder is real."""
+
+import json
+import random
+import shlex
+
+import pytest
+import torch
+
+from conftest import MINILM, metrics_of, real_model, write_csv
+from nflkit import UserError, audit, find_shortcuts, train
+from nflkit.data import Example
+from nflkit.shortcuts import data_audit
+from nflkit.shortcuts.features import parse_feature
+
+ABOUT = {
+    "kitchen": "pan pot oven kettle skillet bread soup stove baking cooking grill dish".split(),
+    "electronics": "laptop phone camera software keyboard printer modem tablet computer router monitor usb".split(),
+}
+OPINIONS = {"positive": "good great excellent happy".split(), "negative": "bad poor awful terrible".split()}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _network():
+    real_model(MINILM)
+
+
+def departments(count=400, share=0.9, opinions=True, seed=0):
+    """(text, label, department), where `share` of the positive rows are about the kitchen."""
+    rng, rows = random.Random(seed), []
+    for i in range(count):
+        label = ("negative", "positive")[i % 2]
+        place = "kitchen" if (label == "positive") == (rng.random() < share) else "electronics"
+        a, b, c = rng.sample(ABOUT[place], 3)
+        opinion = rng.choice(OPINIONS[label]) if opinions else "usual"
+        rows.append((f"{a} with {b} {i} and {c}, {opinion}", label, place))
+    return rows
+
+
+def audited(rows, **options):
+    return find_shortcuts([row[0] for row in rows], [row[1] for row in rows], model=MINILM, **options)
+
+
+def themes(found, verdict):
+    return [f for f in found if f["kind"] == "theme" and f["verdict"] == verdict]
+
+
+def test_a_theme_takes_in_like_words_and_their_plurals():
+    rows = [Example(text, 0) for text in ("Two PANS", "a hot oven", "the stove's door", "my laptop", "a panic")]
+    assert parse_feature("theme:pan, kitchen,cooking").holds(rows) == [True, True, True, False, False]
+    with pytest.raises(UserError, match="single words"):
+        parse_feature("theme:new york")
+
+
+def test_two_sources_lead_the_audit_and_count_the_rows_that_they_match():
+    rows = departments()
+    found = audited(rows)
+    assert found[:2] == themes(found, "shortcut")
+    for finding in found[:2]:
+        assert set(finding["words"]) <= set(ABOUT["kitchen" if finding["label"] == "positive" else "electronics"])
+        assert finding["count"] == sum(parse_feature(finding["word"]).holds([Example(row[0], 0) for row in rows]))
+
+
+def test_balanced_sources_are_no_theme():
+    found = audited(departments(share=0.5))
+    assert not themes(found, "shortcut") and all(f["words"][0] in OPINIONS[f["label"]] for f in themes(found, "unsure"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        (departments(share=1), "may be what the label means"),
+        (departments(opinions=False), "may just be mislabelled"),
+        ([(text, int(label == "positive")) for text, label, _ in departments()], "would help"),
+    ],
+)
+def test_in_doubt_the_headline_asks_and_gives_the_command(rows, reason, output):
+    text = output(audit, write_csv("a.csv", [row[:2] for row in rows]), "--model", MINILM)
+    assert "rows are about" in text.splitlines()[0] and text.splitlines()[0].endswith("where the rows came from?")
+    assert reason in text and "Found" not in text
+    assert sum(part.startswith("theme:") for part in shlex.split(text.splitlines()[-1])) == 4  # to cancel and to watch
+
+
+def test_themes_that_the_labels_name_are_genuine():
+    found = audited([(text, place) for text, _, place in departments()], top=200)
+    assert len(themes(found, "genuine")) >= 2 and all(f["verdict"] != "shortcut" for f in found)
+
+
+def test_without_the_sentence_encoder_the_audit_gives_no_all_clear(output, monkeypatch, caplog):
+    def offline():
+        raise UserError("cannot download the model")
+
+    monkeypatch.setattr(data_audit, "sentence_encoder", offline)
+    text = output(audit, "reviews", "--plant", "none", "--model", MINILM)
+    assert "tried no themes" in text.splitlines()[0] and "cannot download" in caplog.text
+
+
+def test_a_column_is_asked_about_if_the_texts_reveal_it_and_votes_are_set_aside(output, caplog, refusal):
+    rng, rows = random.Random(0), []
+    for text, label, place in departments():
+        usual, other = ("ann", "bo") if label == "positive" else ("bo", "ann")
+        stars = rng.choice([4, 5] if label == "positive" else [1, 2])
+        rows.append((text, int(label == "positive"), place, usual if rng.random() < 0.9 else other, stars))
+    file = write_csv("a.csv", rows, ("text", "label", "department", "rater", "stars"))
+    found = {f["word"]: f for f in json.loads(output(audit, file, "--model", MINILM, "--json", "--top", 500))}
+    assert next(iter(found)) == "column:department" and "hardly reveals" in found["column:rater"]["reasons"][1]
+    assert not [word for word in found if "stars" in word] and "set aside: 'stars'" in caplog.text
+    assert "--debias column:department --watch column:department" in output(audit, file, "--model", MINILM)
+    assert "column:dep" not in output(audit, file, "--model", MINILM, "--ignore-column", "Department")
+    assert "'rater'" in refusal(audit, file, "--model", MINILM, "--ignore-column", "shop")
+
+
+TOPICS = {
+    "refund": "refund return money repay cash receipt",
+    "delivery": "delivery parcel courier late van doorstep",
+    "password": "password login reset locked email code",
+    "invoice": "invoice tax total statement copy address",
+}
+
+
+def tickets(names):
+    rng, rows = random.Random(0), []
+    for i in range(600):
+        number = i % 4
+        words = rng.sample(list(TOPICS.values())[number].split(), 3) + rng.sample("my the a please now is".split(), 2)
+        mark = "Fwd: " if rng.random() < (0.7 if number == 1 else 0.02) else ""
+        rows.append((f"{mark}{' '.join(rng.sample(words, 5))} {i}", names[number]))
+    return rows
+
+
+def test_among_topics_a_mark_is_told_from_the_keywords_by_the_labels_names(caplog):
+    assert [f["word"].lower().strip(":") for f in audited(tickets([*TOPICS])) if f["verdict"] == "shortcut"] == ["fwd"]
+    assert not [f for f in audited(tickets("0123")) if f["verdict"] == "shortcut"]
+    assert "names for the labels" in caplog.text
+
+
+def test_an_insult_is_no_shortcut_however_many_rows_hold_it():
+    rng, rows = random.Random(0), []
+    filler = "today here street game lunch bus rain work home song team phone".split()
+    for i in range(6000):
+        words, is_abuse = rng.sample(filler, 4), i % 2
+        if is_abuse:
+            words += [rng.choice(["idiot", "fool", "jerk", "dumb"])] + (["moron"] if rng.random() < 0.5 else [])
+        rows.append((f"{' '.join(rng.sample(words[-4:], 4))} {i}", "flagged" if is_abuse else "fine"))
+    verdicts = {f["word"]: f["verdict"] for f in audited(rows, top=100)}
+    assert "moron" in verdicts and "shortcut" not in verdicts.values()
+
+
+def follows(words):
+    def classifier(texts):
+        scores = [3.0 * any(w in t for w in words) + any(w in t for w in OPINIONS["positive"]) - 2 for t in texts]
+        return [{"negative": 1 - p, "positive": p} for p in torch.tensor(scores).sigmoid().tolist()]
+
+    return classifier
+
+
+def test_the_model_audit_sees_a_theme_and_a_column_in_balanced_rows():
+    rows = departments(share=0.5)
+    table = dict(zip(("text", "label", "department"), zip(*rows, strict=True), strict=True))
+    found = find_shortcuts(table, model=MINILM, classifier=follows(ABOUT["kitchen"]))
+    assert {"theme", "column"} <= {f["kind"] for f in found if f["verdict"] == "shortcut"}
+    honest = find_shortcuts(table, model=MINILM, classifier=follows([]))
+    assert not [f for f in honest if f["verdict"] == "shortcut"]
+
+
+def test_the_model_audit_sees_a_word_whose_neighbors_share_its_shortcut():
+    rows = [(text.replace("pot ", "cd "), label) for text, label, _ in departments(share=0.5)]
+    found = audited(rows, classifier=follows(["cd", "dvd", "disc", "album", "vinyl", "cassette", "lp"]))
+    assert {f["word"]: f["verdict"] for f in found[:3]}.get("cd") == "shortcut"
+
+
+def test_auto_balances_the_sources_and_says_whether_that_worked(output, caplog):
+    test = write_csv("test.csv", [row[:2] for row in departments(160, share=0.5, seed=1)])
+    argv = ["--method", "finetune", "--model", MINILM, "--data", write_csv("a.csv", [r[:2] for r in departments()])]
+    text = output(train, *argv, "--test", test, "--lr", 1e-4, "--epochs", 4, "--debias", "auto", "--out", "run")
+    assert "by subsampling its groups" in caplog.text and text.startswith("worst group accuracy")
+    metrics = metrics_of("run")
+    assert metrics["worst_group_accuracy"] > 0.85 and [check["verdict"] for check in metrics["checks"]] == 2 * [
+        "worked"
+    ]
