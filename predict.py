@@ -29,7 +29,7 @@ from nflkit.tables.prediction_files import output_form, save_predictions, write_
 from nflkit.tables.table import Table, cell
 from nflkit.terminal import printable
 from nflkit.text import clean_spelling
-from nflkit.training.evaluation import evaluate, read_test_rows, relabelled
+from nflkit.training.evaluation import evaluate, read_test_rows
 
 _log = logging.getLogger("nfl")
 
@@ -53,8 +53,7 @@ def evaluate_runs(args: argparse.Namespace) -> None:
     watch = [clean_spelling(spelling, "--watch") for spelling in args.watch or ()]
     for spelling in watch:
         parse_feature(spelling)  # a mistake should not wait for the predictions
-    rows = read_test_rows(args.data, FileFormat.of(args), runs[0])  # once, as it may be a pipe
-    tests = [relabelled(rows, runs[0].labels, run) for run in runs]
+    tests = read_test_rows(args.data, FileFormat.of(args), runs)
     results = [
         {"run": str(run.folder)} | evaluate(run, test, runtime, watch, beside=runs)
         for run, test in zip(runs, tests, strict=True)

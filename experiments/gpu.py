@@ -60,10 +60,15 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 def run_python(*arguments: object) -> str:
     """What a Python command prints. If it is interrupted, the processes that it started end with it."""
-    command, pipe = [sys.executable, *map(str, arguments)], subprocess.PIPE
+    command, pipe = [sys.executable, "-u", *map(str, arguments)], subprocess.PIPE
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, start_new_session=True) as process:
         try:
             output, notes = process.communicate()
+        except _OutOfTime as error:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            output, notes = process.communicate()
+            raise _OutOfTime(f"\nIt had printed:\n{output[-6000:]}{notes[-3000:]}") from error
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -103,8 +108,8 @@ class Report:
         try:
             with time_limit(self.start + end * self.seconds - start):
                 outcome, ended_well = work(), True
-        except _OutOfTime:
-            outcome = "skipped, as its time ran out: raise --minutes"
+        except _OutOfTime as error:
+            outcome = f"skipped, as its time ran out: raise --minutes{error}"
         except Exception as error:
             self.failures += 1
             outcome = f"FAILED with {type(error).__name__}: {error}"

@@ -70,10 +70,10 @@ class Study:
 
         def measure() -> dict[str, Any]:
             run = self.train(name, given)
-            metrics = {"macro_f1": None} | run.metrics  # the first release had no macro F1
+            metrics = {"macro_f1": None, "per_class": None} | run.metrics  # the first release had neither
             if test:  # its labels may have other names, in the same order
                 metrics |= evaluate(run, read_labelled(test, FileFormat())[0], self.runtime)
-            recalls = [figures["recall"] for figures in metrics.get("per_class", {}).values() if figures["count"]]
+            recalls = [figures["recall"] for figures in (metrics["per_class"] or {}).values() if figures["count"]]
             return {key: metrics[key] for key in (*_KEPT, "cancelled")} | {"mean_recall": fmean(recalls or [0])}
 
         inputs = self.inputs_of(name, given) | ({"judged on": identify(test)} if test else {})

@@ -11,7 +11,7 @@ from nflkit.models.checkpoint import open_model
 from nflkit.neighbors import Analysis
 from nflkit.runs import Run, as_run, open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import DEFAULT_MODEL, make_settings
+from nflkit.settings import DEFAULT_MODEL, converted, make_settings
 from nflkit.shortcuts import classifiers, findings
 from nflkit.tables.datasets import FileFormat, load_dataset, load_examples, plant_specs
 from nflkit.tables.in_memory import IN_MEMORY, as_source
@@ -38,12 +38,11 @@ def fit(
     in_memory = [name for name, source in sources.items() if source is not None and not isinstance(source, str)]
     settings |= {name: IN_MEMORY if name in in_memory else source for name, source in sources.items() if source}
     made = dfr_settings(**settings) if method == "dfr" and "run" in settings else make_settings(method, **settings)
-    dataset = None
+    runtime, dataset = Runtime(device, precision), None
     if in_memory:
         seed = open_run(made.run).settings.seed if made.run else made.seed  # DFR splits as its run did
         data, test, validation = (source or getattr(made, name) for name, source in sources.items())
         dataset = load_dataset(data, test, FileFormat.of(made), seed, validation)
-    runtime = Runtime(device, precision)
     gpus = range(torch.cuda.device_count()) if runtime.device.type == "cuda" else []
     with torch.random.fork_rng(gpus):  # training sets the seed, and the caller's random state should stay
         folder, _ = train(made, out, runtime, resume, dataset)
@@ -64,6 +63,7 @@ def find_neighbors(
     if run and model:
         raise UserError("a run brings its own model: give model or run, not both")
     words = [clean_text(word, "words") for word in ([words] if isinstance(words, str) else words)]
+    k = converted("k", k, int)
     if not words:
         return []
     subject = as_run(run) if run else open_model(str(model or DEFAULT_MODEL))
@@ -96,9 +96,14 @@ def find_shortcuts(
         raise UserError("give either run or classifier, not both")
     if unknown := sorted(set(file_flags) - set(FileFormat._fields)):
         raise UserError(f"there is no option {unknown[0]!r}: the options are audit.py's flags, such as text_column")
+    top, min_count, seed = (converted(*pair, int) for pair in (("top", top), ("min_count", min_count), ("seed", seed)))
+    if top < 1 or min_count < 0 or seed < 0:
+        raise UserError("top must be 1 or more, and min_count and seed 0 or more")
+    ignored = converted("ignore_column", ignore_column, tuple[str, ...])
+    plant = None if plant is None else converted("plant", plant, tuple[str, ...])
     source = as_source(data, labels)
     dataset = load_examples(source, FileFormat(**file_flags), seed)
-    dataset = findings.without_columns(dataset, [ignore_column] if isinstance(ignore_column, str) else ignore_column)
+    dataset = findings.without_columns(dataset, ignored)
     specs = plant_specs(source if isinstance(source, str) else IN_MEMORY, plant)
     run, runtime, audited = as_run(run) if run else None, Runtime(device, precision), None
     if run:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ from nflkit.models.tokenization import in_chunks, warn_of_unread
 from nflkit.runs import Run, as_run
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runtime import Runtime
-from nflkit.tables.in_memory import as_table, is_table
-from nflkit.tables.table import Table
+from nflkit.tables.in_memory import as_table, is_array, is_table, plain, values_of
+from nflkit.tables.table import Table, cell
 from nflkit.text import clean_text
 
 _log = logging.getLogger("nfl")
@@ -26,14 +26,18 @@ class Predictor:
         self._classifier = TextClassifier.of(self.run, runtime)
 
     def __call__(self, texts: Any, text_column: str | None = None) -> list[dict[str, Any]]:
-        """Label a text, an iterable of texts, or the text column of a DataFrame, of a dict or of a file's Path."""
+        """Label a text, an iterable of texts, a file's Path, or the texts of any data in memory that `fit` takes."""
         return list(self.stream(texts, text_column))
 
     def _texts(self, given: Any, text_column: str | None) -> Iterable[Any]:
         if isinstance(given, str):
             return [given]
-        if hasattr(given, "isna") and not is_table(given):  # a pandas Series, which may have missing values
-            given, text_column = {"text": given}, None
+        if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], str | Mapping):
+            given = {"text": values_of(given[0], "the texts")}  # texts and labels, as `fit` takes them
+        if isinstance(given, list | tuple) and given and all(isinstance(row, Mapping) for row in given):
+            given = {name: [row.get(name) for row in given] for name in {name: 0 for row in given for name in row}}
+        if is_array(given) and not is_table(given):  # it may have missing values
+            return ["" if cell(value) == "" else value for value in values_of(given, "the texts")]
         if is_table(given) or isinstance(given, Path):
             trained_on = None if self.run.settings.no_header else self.run.settings.text_column
             table = as_table(given) if is_table(given) else Table(given, text_column=text_column or trained_on)
@@ -60,6 +64,9 @@ class Predictor:
 
 
 def _as_text(text: Any) -> str:
+    text = plain(text)
+    if isinstance(text, tuple | list) and len(text) == 2:  # a text and its label, as `fit` takes them
+        text = text[0]
     if not isinstance(text, str):
         raise UserError(f"a text must be a string, not {type(text).__name__}: give '' for a missing one")
-    return text
+    return str(text)

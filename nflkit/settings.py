@@ -5,7 +5,9 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from numbers import Real
+from types import UnionType
+from typing import Any, get_args, get_type_hints
 
 from nflkit.errors import UserError
 from nflkit.text import clean_spelling
@@ -165,23 +167,51 @@ def for_sample(settings: Settings, rows: int) -> Settings:
     return replace(settings, epochs=epochs, batch_size=size)
 
 
+def converted(name: str, value: Any, kind: Any) -> Any:
+    """A caller's value as the plain Python type that a setting has, so that it can be saved."""
+    kinds = get_args(kind) if isinstance(kind, UnionType) else (kind,)
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's and PyTorch's numbers and arrays
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if int in kinds and is_number and value % 1 == 0:
+        return int(value)
+    if float in kinds and is_number:
+        return value if isinstance(value, int) else float(value)
+    if bool in kinds and value in (False, True):
+        return bool(value)
+    if str in kinds and isinstance(value, str | os.PathLike):
+        return path_or_name(value)
+    if tuple[str, ...] in kinds and isinstance(value, Iterable):
+        values = (value,) if isinstance(value, str) else tuple(sorted(value) if isinstance(value, set) else value)
+        if all(isinstance(item, str) for item in values):
+            return tuple(map(str, values))
+    wanted = {int: "a whole number", float: "a number", bool: "True or False", str: "a string"}
+    raise UserError(f"{name}={value!r} is not valid: give {wanted.get(kinds[0], 'a string or a list of strings')}")
+
+
+def path_or_name(value: str | os.PathLike[str]) -> str:
+    """A string as it is. A Path is always a path, so it is spelt as no data set's name can be."""
+    if isinstance(value, str):
+        return str(value)
+    return os.path.join(".", value) if os.fspath(value).isalnum() else os.fspath(value)
+
+
 def make_settings(method: str, preset: str = "practical", **given: Any) -> Settings:
     """A preset's settings for a method, overridden by every given value that is not None."""
     if method not in METHODS:
         raise UserError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
     if preset not in PRESETS:
         raise UserError(f"unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
-    given = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None}
-    given |= {name: os.fspath(value) for name, value in given.items() if isinstance(value, os.PathLike)}
-    given |= {name: str(given[name]) for name in ("text_column", "label_column") if name in given}  # as in column=1
+    given = {name: value for name, value in given.items() if value is not None}
     names = {setting.name for setting in fields(Settings)} - {"defaulted"}
     if unknown := sorted(set(given) - names):
         raise UserError(f"there is no setting {unknown[0]!r}: the settings are train.py's flags, such as batch_size")
+    given |= {name: str(given[name]) for name in ("text_column", "label_column") if name in given}  # as in column=1
+    types = get_type_hints(Settings)
+    given = {name: converted(name, value, types[name]) for name, value in given.items()}
     if given.get("head", "roberta") not in ("roberta", "linear"):
         raise UserError(f"--head {given['head']} is unknown: use roberta or linear")
     if given.get("class_weights", "balanced") != "balanced":
         raise UserError(f"--class-weights {given['class_weights']} is unknown: use balanced")
-    given |= {name: (given[name],) for name in ("plant", "watch", "debias") if isinstance(given.get(name), str)}
     for name, (low, high) in _RANGES.items():
         if name in given and not low <= given[name] <= high:
             raise UserError(f"{flag(name)} {given[name]} is out of range: give {low:,} to {high:,.15g}")

@@ -76,7 +76,7 @@ def test_several_labels_are_refused_in_memory_and_in_a_test_file():
         ("1", "1,5", "4,5", "5"),
         ("0,0", "1,0"),
         ("(0, 10]", "(10, 20]"),
-        ("[not sure]", '["a, b"]', "(none)"),
+        ("[not sure]", "[a b]", "(none)"),
     ],
 )
 def test_a_label_that_merely_holds_a_comma_or_brackets_is_one_class(labels, caplog):

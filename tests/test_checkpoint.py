@@ -178,3 +178,18 @@ def test_a_cached_model_works_offline_and_another_is_a_clear_error(tiny, kind, t
         refused = ask("other/model")
         assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
         assert "cannot download the model other/model" in refused.stderr
+
+
+def test_a_tokenizer_class_in_config_json_counts(tiny):
+    path = Path(bare_vocabulary(tiny, "bert", None), "config.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"tokenizer_class": "BertJapaneseTokenizer"}))
+    with pytest.raises(UserError, match="unsupported BertJapaneseTokenizer"):
+        open_model("model")
+
+
+def test_do_lower_case_overrides_tokenizer_json_but_not_for_earlier_runs(tiny):
+    shutil.copytree(tiny["bert"], "model")
+    Path("model/tokenizer_config.json").write_text(json.dumps({"do_lower_case": False}))
+    theirs = transformers.AutoTokenizer.from_pretrained("model")("Fine fine")["input_ids"]
+    assert open_model("model").tokenizer.encode("Fine fine").ids == theirs
+    assert open_model("model", follows_case=False).tokenizer.encode("Fine").tokens[1] == "fine"

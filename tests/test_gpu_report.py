@@ -100,3 +100,11 @@ def test_it_refuses_a_cpu_and_never_overwrites_a_report(refusal):
     with pretend_gpu():
         assert "exists" in refusal(gpu, "--out", "earlier.txt")
     assert Path("earlier.txt").read_text() == "kept"
+
+
+def test_a_part_that_runs_out_of_time_keeps_what_it_printed():
+    report = gpu.Report(Path("report.txt"), seconds=600)
+    script = "import os, signal, time; print('3 passed'); time.sleep(0.5);"
+    script += "os.kill(os.getppid(), signal.SIGALRM); time.sleep(99)"
+    assert not report.attempt("tests", lambda: gpu.run_python("-c", script), end=1)
+    assert "time ran out" in (text := Path("report.txt").read_text()) and "3 passed" in text

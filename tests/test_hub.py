@@ -89,3 +89,11 @@ def test_a_refused_download_names_its_cause_and_cure(hub, answer, message):
     hub.refusals = [answer] * 20
     with pytest.raises(UserError, match=message):
         open_model("some/model")
+
+
+def test_a_cached_model_with_only_a_vocabulary_opens_offline(hub, tiny, monkeypatch):
+    hub.folder = bare_vocabulary(tiny, "bert", None)
+    open_model("some/model")
+    shutil.rmtree(next(Path("hub").glob("*/.no_exist")))  # as when another program filled the cache
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert open_model("some/model").tokenizer.encode("Fine").tokens == ["[CLS]", "fine", "[SEP]"]

@@ -2,6 +2,7 @@ import pytest
 
 from nflkit import train
 from nflkit.data import Example, Plant, holds, passes_filter
+from nflkit.reports.metrics_tables import _range
 
 TEST = [Example("book", 1)] * 3 + [Example("book", 0)] * 2 + [Example("movie", 0), Example("pan", 1)]
 PREDICTIONS = [1, 1, 1, 1, 0, 0, 0]
@@ -31,3 +32,7 @@ def test_watched_words_have_groups_but_filter_nothing():
 def test_without_words_the_robust_figures_are_null():
     metrics = measure(TEST, PREDICTIONS, ["neg", "pos"], [], [], seed=0)
     assert [metrics[key] for key in ("robust_accuracy", "gap", "worst_group_accuracy", "groups")] == [None] * 3 + [[]]
+
+
+def test_a_narrow_interval_keeps_its_digits():
+    assert [_range(0.997, 10_000), _range(0.855, 110)] == ["99.57 to 99.79", "78 to 91"]

@@ -276,10 +276,10 @@ def test_a_folder_reports_what_it_skips_and_refuses_splits_as_classes(caplog):
 
 def test_reading_leaves_the_limit_of_the_csv_module_alone():
     before, text = csv.field_size_limit(), "x" * 200_000
-    Path("a.csv").write_text(f"text\n{text}\n{text * 6}\n")
+    Path("a.csv").write_text(f"text\n{text}\n{text}\n{text * 6}\n")
     rows = iter(Table("a.csv"))
-    assert next(rows) == (2, [text])
+    assert [next(rows), next(rows)] == [(2, [text]), (3, [text])]
     assert csv.field_size_limit() == before < len(text)
-    with pytest.raises(UserError, match="row 3"):
+    with pytest.raises(UserError, match="row 4"):
         next(rows)
     assert csv.field_size_limit() == before

@@ -78,13 +78,13 @@ def test_a_label_that_the_rows_lack_keeps_its_name(tiny):
 
 
 def test_a_row_that_is_only_the_feature_is_passed_over(trained, tiny):
-    rows = [(f"{text} $", label) for text, label in reviews(40, 3)] + [("$", "positive")]
+    rows = [(f"{text} $", label) for text, label in reviews(40, 3)] + [("$", "positive"), *reviews(20, 4)]
     found = find_shortcuts(rows, classifier=Predictor(trained("nfl-f")), model=tiny["roberta"], top=99)
     assert "$" in [f["word"] for f in found]
 
 
-def test_a_runs_columns_are_used_and_its_own_data_suggested(flags, tiny, output):
+def test_a_runs_columns_are_used_and_its_model_suggested(flags, tiny, output):
     own, later = (write_csv(name, reviews(60, 1), ("msg", "team")) for name in ("own.csv", "later.csv"))
     train.main(flags("nfl-f", "--data", own, "--test", later, "--text-column", "msg", "--label-column", "team"))
     suggested = output(audit, later, "--run", "out/nfl-f").splitlines()[-1]
-    assert "--data own.csv" in suggested and f"--model {tiny['roberta']}" in suggested
+    assert "--data later.csv --text-column msg" in suggested and f"--model {tiny['roberta']}" in suggested

@@ -14,9 +14,10 @@ from safetensors.torch import load_file
 from conftest import ROOT, metrics_of
 from nflkit import train
 from nflkit.data import Rows, pack
+from nflkit.encoder import attend
 from nflkit.models.checkpoint import open_model
 from nflkit.nfl import Classifier
-from nflkit.runtime import Runtime
+from nflkit.runtime import Runtime, vocabulary_cache
 from nflkit.runtime.cpu import PlainAttention
 from nflkit.runtime.used_words import only_used_words
 from nflkit.settings import Settings
@@ -177,3 +178,19 @@ def test_users_get_the_range_of_torch_and_ci_gets_one_release_in_it():
     assert requirements("requirements.txt") == ranges
     (pin,) = requirements(".ci/constraints.txt")
     assert pin.removeprefix("torch==") in Requirement(ranges[0]).specifier
+
+
+def test_on_an_apple_gpu_attention_avoids_the_fused_kernel():
+    runtime, q = Runtime("cpu", "fp32"), torch.randn(2, 3, 2, 64).transpose(1, 2)
+    runtime.device = torch.device("mps")
+    with torch.profiler.profile() as profile, runtime.computing():
+        attended = attend(q, q, q, torch.ones(2, 1, 3, 3, dtype=torch.bool), None, 0.0)
+    assert not [event for event in profile.events() if "scaled_dot_product" in event.name]
+    torch.testing.assert_close(attended, attend(q, q, q, torch.ones(2, 1, 3, 3, dtype=torch.bool), None, 0.0))
+
+
+def test_another_release_of_torch_gets_its_own_vocabulary_table(monkeypatch):
+    module = torch.nn.Linear(2, 2)
+    before = vocabulary_cache.identity(module)
+    monkeypatch.setattr(torch, "__version__", "2.8.0")
+    assert vocabulary_cache.identity(module) != before

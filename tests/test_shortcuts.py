@@ -132,7 +132,7 @@ def test_the_suggested_command_runs_and_cancels_the_shortcut(tiny, output):
     flags = shlex.split(printed.splitlines()[-1])[2:]
     assert tiny["roberta"] in flags
     report = output(train, *flags, "--limit", 60, "--epochs", 1)
-    assert "cancelled: (Wire) -" in report
+    assert "Cancelling (Wire) - " in report
 
 
 def test_a_length_that_decides_the_label_is_not_offered_to_debias(tiny, output):

@@ -11,6 +11,7 @@ from conftest import MINILM, metrics_of, real_model, write_csv
 from nflkit import UserError, audit, find_shortcuts, train
 from nflkit.data import Example
 from nflkit.shortcuts import data_audit
+from nflkit.shortcuts.editing import swap_themes
 from nflkit.shortcuts.features import parse_feature
 
 ABOUT = {
@@ -178,3 +179,12 @@ def test_auto_balances_the_sources_and_says_whether_that_worked(output, caplog):
     assert metrics["worst_group_accuracy"] > 0.85 and [check["verdict"] for check in metrics["checks"]] == 2 * [
         "worked"
     ]
+
+
+def test_swapping_changes_only_the_themes_words_and_unties_them_from_the_label():
+    rows = departments(1000, share=1)
+    kitchen, electronics = (parse_feature("theme:" + ",".join(words)) for words in ABOUT.values())
+    swapped = swap_themes([kitchen, electronics], [row[0] for row in rows], 0, "test")
+    assert [text.split()[-1] for text in swapped] == [row[0].split()[-1] for row in rows]
+    positive = [Example(text, 1) for text, row in zip(swapped, rows, strict=True) if row[1] == "positive"]
+    assert 0.4 < sum(kitchen.holds(positive)) / len(positive) < 0.6

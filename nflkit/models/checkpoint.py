@@ -16,7 +16,7 @@ from nflkit.models.configs import KINDS, encoder_config
 from nflkit.models.deberta import Deberta, DebertaConfig
 from nflkit.models.hub import fetch, locate, read_config, weight_files
 from nflkit.models.modernbert import ModernBert, ModernBertConfig
-from nflkit.models.tokenizer_files import load_tokenizer, tokenizer_files
+from nflkit.models.tokenizer_files import open_tokenizer, tokenizer_files
 
 _HUB_NAMES = {
     "embeddings.words": "embeddings.word_embeddings",
@@ -56,6 +56,7 @@ class Pretrained:
     hub_config: dict[str, Any]
     config: Config
     tokenizer: Tokenizer
+    follows_case: bool = True  # see open_tokenizer; the runs of formats 1 and 2 were trained without it
 
     @property
     def kind(self) -> str:
@@ -126,7 +127,7 @@ def _build(config: Config) -> Encoder:
     return Deberta(config) if isinstance(config, DebertaConfig) else Encoder(config)
 
 
-def open_model(name: str, revision: str | None = None) -> Pretrained:
+def open_model(name: str, revision: str | None = None, follows_case: bool = True) -> Pretrained:
     """A folder, a weights file in one, or a model on the Hub. What is cached is used without asking the network."""
     name = locate(name)
     config_file = fetch(name, revision, "config.json")
@@ -139,7 +140,7 @@ def open_model(name: str, revision: str | None = None) -> Pretrained:
         revision = digest(*weight_files(name, None), config_file, *tokenizer_files(name, None))
     else:
         revision = config_file.parent.name  # the cache keeps each commit in a folder of its name
-    tokenizer = load_tokenizer(tokenizer_files(name, revision))
+    tokenizer = open_tokenizer(name, revision, follows_case)
     if tokenizer.get_vocab_size() > config.vocabulary or len(tokenizer.encode("").ids) != 2:
         raise UserError(f"{name}: the tokenizer does not fit the model: use the one it was trained with")
-    return Pretrained(name, revision, hub_config, config, tokenizer)
+    return Pretrained(name, revision, hub_config, config, tokenizer, follows_case)

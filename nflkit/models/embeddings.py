@@ -12,7 +12,7 @@ from nflkit.errors import UserError
 from nflkit.files import check_values, read_tensor, tensor_names
 from nflkit.models.checkpoint import Pretrained
 from nflkit.models.hub import fetch, locate, main_file, shards
-from nflkit.models.tokenizer_files import load_tokenizer, tokenizer_files
+from nflkit.models.tokenizer_files import open_tokenizer
 
 # What the families call the table: BERT and its kin, ModernBERT, GPT-2, T5 and BART, Llama, GPT-NeoX, XLNet, CLIP, XLM
 _TABLES = (
@@ -37,7 +37,7 @@ class Embeddings(NamedTuple):
 def open_embeddings(name: str) -> Embeddings:
     """Those of any model that --model can name."""
     name = locate(name)
-    return _read(name, None, load_tokenizer(tokenizer_files(name, None)))
+    return _read(name, None, open_tokenizer(name, None))
 
 
 def embeddings_of(base: Pretrained) -> Embeddings:

@@ -7,7 +7,7 @@ from typing import Any
 
 from nflkit.errors import UserError
 
-_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
+_LOG_IN = "log in with `hf auth login` (in older releases `huggingface-cli login`) or set HF_TOKEN"
 # The order decides a folder's hash, which its runs record.
 _USUAL = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json", "pytorch_model.bin.index.json")
 
@@ -21,8 +21,11 @@ def fetch(name: str, revision: str | None, *filenames: str) -> Path:
     return path
 
 
-def find(name: str, revision: str | None, *filenames: str) -> Path | None:
-    """The same, or None. `name` is on the Hub, or the absolute path of a folder or of a file in one."""
+def find(name: str, revision: str | None, *filenames: str, optional: bool = False) -> Path | None:
+    """The same, or None. `name` is on the Hub, or the absolute path of a folder or of a file in one.
+
+    An optional file that is neither cached nor within reach counts as absent, as it does in transformers.
+    """
     if Path(name).is_absolute():
         folder = Path(name).parent if Path(name).is_file() else Path(name)
         return next((folder / filename for filename in filenames if (folder / filename).is_file()), None)
@@ -40,7 +43,7 @@ def find(name: str, revision: str | None, *filenames: str) -> Path | None:
             try:
                 return Path(hub.hf_hub_download(name, filename, revision=revision))
             except hub.errors.EntryNotFoundError as error:
-                if isinstance(error, hub.errors.LocalEntryNotFoundError):  # not absent: out of reach
+                if isinstance(error, hub.errors.LocalEntryNotFoundError) and not optional:  # not absent: out of reach
                     raise
     except Exception as error:  # the client's errors share no base class
         raise UserError(f"cannot download the model {name}{_explain(error)}") from error

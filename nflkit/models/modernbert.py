@@ -143,7 +143,8 @@ class ModernBert(Encoder):
             return select(hidden, batch.first)
         hidden, texts, count = hidden.flatten(0, 1), batch.segments.flatten(), len(batch.first)
         sums = hidden.new_zeros(count + 1, hidden.shape[1]).index_add(0, texts, hidden)  # the last row is the padding's
-        lengths = texts.new_zeros(count + 1).index_add(0, texts, torch.ones_like(texts))
+        ones = torch.ones_like(texts, dtype=torch.float32)  # on Apple's GPUs, index_add may not take int64
+        lengths = ones.new_zeros(count + 1).index_add(0, texts, ones)
         return sums[:count] / lengths[:count, None]
 
     def features(self, batch: Batch, prompts: Tensor | None = None) -> Tensor:

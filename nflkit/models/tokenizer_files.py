@@ -23,9 +23,27 @@ def tokenizer_files(name: str, revision: str | None) -> list[Path]:
         files.append(fetch(name, revision, "merges.txt"))
     if files[0].name in _CLASSES:
         for filename in ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"):
-            if path := find(name, revision, filename):
+            if path := find(name, revision, filename, optional=True):
                 files.append(path)
     return files
+
+
+def open_tokenizer(name: str, revision: str | None, follows_case: bool = True) -> Tokenizer:
+    """With `follows_case`, tokenizer_config.json's do_lower_case overrides tokenizer.json, as in transformers."""
+
+    def options(filename: str) -> dict[str, Any]:
+        path = find(name, revision, filename, optional=True)
+        return read_config(path) if path else {}
+
+    files = tokenizer_files(name, revision)
+    if files[0].name in _CLASSES:
+        kind = options("tokenizer_config.json").get("tokenizer_class") or options("config.json").get("tokenizer_class")
+        if follows_case and kind and kind.removesuffix("Fast").removesuffix("Tokenizer") not in _CLASSES[files[0].name]:
+            raise UserError(f"{files[0]} belongs to the unsupported {kind}: use a model that has a tokenizer.json")
+    tokenizer = load_tokenizer(files)
+    if follows_case and isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
+        normalizer.lowercase = options("tokenizer_config.json").get("do_lower_case", normalizer.lowercase)
+    return tokenizer
 
 
 def load_tokenizer(files: list[Path]) -> Tokenizer:
@@ -51,9 +69,6 @@ def _from_vocabulary(files: list[Path]) -> Tokenizer:
     path = files[0]
     stored = {file.name: read_config(file) for file in files[1:] if file.suffix == ".json"}
     options = stored.get("special_tokens_map.json", {}) | stored.get("tokenizer_config.json", {})
-    kind = options.get("tokenizer_class")
-    if kind and kind.removesuffix("Fast").removesuffix("Tokenizer") not in _CLASSES[path.name]:
-        raise UserError(f"{path} belongs to the unsupported {kind}: use a model that has a tokenizer.json")
     tokenizer = _word_piece(path, options) if path.name == "vocab.txt" else _byte_level(path, files[1], options)
 
     added = {i: {"content": content} for content, i in stored.get("added_tokens.json", {}).items()}

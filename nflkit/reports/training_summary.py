@@ -41,17 +41,11 @@ def _next_steps(run: Run, words: list[str]) -> str:
     else:
         steps += ["To compare with NFL:", command("train", "--method", "nfl-cp", *_data_flags(run))]
     # A pipe or data in memory cannot be read again, and `command` is empty where it cannot be printed.
-    pairs = list(zip(steps[::2], steps[1::2], strict=True))[: None if _can_be_read_again(run) else 1]
+    pairs = list(zip(steps[::2], steps[1::2], strict=True))
+    if not can_be_read_again(settings.data, settings.test, settings.validation):
+        pairs = pairs[:1]
     lines = [line for advice, step in pairs if step for line in (advice, f"  {step}")]
     return "\n".join(printable(line) for line in [f"Saved in {run.folder}.", *lines])
-
-
-def _can_be_read_again(run: Run) -> bool:
-    return all(
-        can_be_read_again(source)
-        for source in (run.settings.data, run.settings.test, run.settings.validation)
-        if source
-    )
 
 
 def _data_flags(run: Run) -> list[object]:

@@ -33,6 +33,7 @@ def describe(
     """The content of run.json. `source` is the run whose head DFR replaces."""
     record = {"format": FORMAT, "model": base.name, "revision": base.revision, "labels": labels}
     record |= {"source_hash": digest(source.folder / "weights.safetensors")} if source else {}
+    record |= {"follows_case": True} if base.follows_case else {}
     return record | {"settings": as_json(settings), "data_hash": data_hash}
 
 
@@ -139,7 +140,7 @@ def open_run(folder: str | Path) -> Run:
     record = read_record(folder)
     settings, model, revision = from_json(record["settings"]), record["model"], record["revision"]
     gone = Path(model).is_absolute() and not Path(model).exists()
-    if gone or (base := open_model(model, revision)).revision != revision:
+    if gone or (base := open_model(model, revision, "follows_case" in record)).revision != revision:
         raise UserError(
             f"{folder} was trained from {model}, which has {'moved' if gone else 'changed'}:"
             ' set "model" in its run.json to a folder with the same files'

@@ -97,7 +97,7 @@ class Runtime:
                 stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, cache_enabled=not training))
             if self.device.type == "cpu" and training:
                 stack.enter_context(FastDropout(self._dropout_seed))
-            elif self.device.type == "cpu" and self.bf16:
+            elif self.device.type == "cpu" and self.bf16 or self.device.type == "mps":
                 stack.enter_context(PlainAttention())
             elif self.device.type == "cuda":  # not cuDNN, which plans anew for each shape
                 stack.enter_context(sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))

@@ -19,14 +19,17 @@ _log = logging.getLogger("nfl")
 
 
 def identity(module: nn.Module, *details: object) -> str:
-    """Hashes the weights themselves, so no name, date or revision can make a stale table look fresh."""
+    """Hashes the weights themselves, so no name, date or revision can make a stale table look fresh.
+
+    The release of torch counts too, so that a table from a faulty kernel does not outlive an upgrade.
+    """
 
     def digest(tensor: Tensor) -> bytes:
         return hashlib.sha256(tensor.cpu().contiguous().view(torch.uint8).numpy().data).digest()
 
     with ThreadPoolExecutor() as pool:
         return hashlib.sha256(
-            b"".join([repr(details).encode(), *pool.map(digest, module.state_dict().values())])
+            b"".join([repr((details, torch.__version__)).encode(), *pool.map(digest, module.state_dict().values())])
         ).hexdigest()
 
 

@@ -113,8 +113,7 @@ def number_shapes(examples: Sequence[Example]) -> list[Candidate]:
 
     patterns = []
     for shape in sorted(values, key=lambda shape: -sum(map(len, values[shape].values())))[:20]:
-        # Without the look behind, a search would start anew at each digit of a long number.
-        patterns.append(rf"(?<!\d){shape}" if shape.startswith(r"\d+") else shape)
+        patterns.append(shape)
         by_label: dict[int, list[str]] = defaultdict(list)
         for value, labels in sorted(values[shape].items()):
             label = max(set(labels), key=labels.count)

@@ -18,8 +18,8 @@ from nflkit.shortcuts.themes import find_themes
 from nflkit.shortcuts.token_index import Indices, TokenIndex
 from nflkit.shortcuts.verdicts import VERDICTS, Judge
 
-MOST_LABELS = 1000
-_DECIDES = 0.5  # a feature with this gap is asked about even if no other label has one
+MOST_LABELS = 3000
+_DECIDES = 0.5  # a feature with this gap is asked about even if most labels have none
 
 
 class Suspect(NamedTuple):
@@ -111,7 +111,7 @@ def _themes(scorer: Scorer, judge: Judge, encoder: SentenceEncoder) -> list[Susp
     scores = scorer.scored([theme.candidate for theme in themes], None, "other")
     for theme, scored, (verdict, reasons) in zip(themes, scores, verdicts, strict=True):
         spelling, kind, rows, _ = theme.candidate
-        splits = leading.get(theme.label) is theme and (len(leading) > 1 or theme.gap >= _DECIDES)
+        splits = leading.get(theme.label) is theme and (2 * len(leading) > scorer.classes or theme.gap >= _DECIDES)
         figures = (scored.score, theme.label, rows, scored.counts[theme.label].item() / len(rows))
         suspects.append(Suspect(spelling, kind, *figures, verdict, reasons, theme.gap if splits else 0.0))
     return suspects

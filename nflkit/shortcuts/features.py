@@ -47,7 +47,10 @@ class Feature:
         """Where the feature stands in a text. A column or a length stands nowhere."""
         if self.words:
             return [match.span() for match in WORD.finditer(text) if fold(match[0]) in self.words]
-        return [match.span() for match in self.pattern.finditer(text) if match[0]] if self.pattern else []
+        try:
+            return [match.span() for match in self.pattern.finditer(text) if match[0]] if self.pattern else []
+        except KeyboardInterrupt as stop:  # some regular expressions take for ever on some texts
+            raise KeyboardInterrupt(f"stopped while searching the texts for {self.spelling}") from stop
 
     def holds(self, examples: Sequence[Example]) -> list[bool]:
         if self.column is not None:
@@ -55,10 +58,7 @@ class Feature:
             return [value is not None and self.value in (None, value) for value in values]
         if self.longer_than is not None:
             return [length(example.text) > self.longer_than for example in examples]
-        try:
-            return [bool(self.spans(example.text)) for example in examples]
-        except KeyboardInterrupt as stop:  # some regular expressions take for ever on some texts
-            raise KeyboardInterrupt(f"stopped while searching the texts for {self.spelling}") from stop
+        return [bool(self.spans(example.text)) for example in examples]
 
     def by_value(self, examples: Sequence[Example]) -> list["Feature"]:
         """For a whole column, a feature for each value that these rows have. Any other feature stands for itself."""
@@ -113,7 +113,8 @@ def parse_feature(spelling: str) -> Feature:
             raise UserError(f"{spelling}: write a length as 'length:>40', with the quotes in a shell")
         return Feature(spelling, longer_than=int(limit[1]))
     try:
-        pattern = re.compile(rest)
+        # Without the look behind, a search would start anew at each digit of a long number.
+        pattern = re.compile(rf"(?<!\d){rest}" if rest.startswith(r"\d+") else rest)
     except (re.error, OverflowError, RecursionError) as error:
         raise UserError(f"{spelling} is not a regular expression ({error}): correct it") from error
     if not rest:

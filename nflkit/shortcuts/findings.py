@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from nflkit import data
@@ -174,12 +175,14 @@ def of_model(
     change = f"swapping it for {', '.join(found.neighbors)}" if found.neighbors else "removing it"
     if suspect.kind in ("theme", "column"):
         change = "going to rows of the same label without it"
+    # A shortcut pushes towards its label in the rows of other labels too.
+    in_other_rows = [push for row, push in found.by_row.items() if examples[row].label != label]
     verdict, reasons = suspect.verdict, [f"The model relies on it: {change} moves it."]
     if found.reliance < RELIES:
         reasons = [f"The model hardly relies on it: {change} can leave it unmoved.", *suspect.reasons]
     elif label is None:
         verdict, reasons = "unsure", [*reasons, "No row here has that label, so these rows cannot judge it."]
-    elif not is_tied(share, overall):
+    elif not is_tied(share, overall) and (not found.by_row or fmean(in_other_rows or [0]) >= RELIES):
         verdict = "shortcut" if len(suspect.rows) >= 30 else "unsure"
         reasons += ["Yet these rows do not tie it to that label."]
     else:

@@ -46,6 +46,7 @@ class Reliance(NamedTuple):
     effect: float  # the mean fall in that label's probability
     flips: float  # the share of the tried rows whose prediction changes
     flipped: list[Flip]
+    by_row: dict[int, float]  # the fall in that label's log-odds in each row that was edited
 
 
 def measure(
@@ -165,6 +166,6 @@ class _Trials:
         predictions = zip(versions.items(), before.argmax(1).tolist(), after.argmax(1).tolist(), strict=True)
         flipped = [Flip(row, texts[0], texts[column], old, new) for (row, texts), old, new in predictions if old != new]
         effect = (before - after)[:, label].mean().item()
-        return Reliance(
-            suspect, neighbors, label, smallest[label].item(), effect, len(flipped) / len(versions), flipped
-        )
+        by_row = dict(zip(versions, (log_odds[:, 0, label] - log_odds[:, column, label]).tolist(), strict=True))
+        figures = (smallest[label].item(), effect, len(flipped) / len(versions))
+        return Reliance(suspect, neighbors, label, *figures, flipped, by_row)

@@ -101,4 +101,4 @@ class Predictions:
         label = int(reliance.argmax())
         suspect = suspect._replace(rows=np.intersect1d(np.flatnonzero(held), self.found.kept).astype(np.int32))
         measured = (max(0.0, reliance[label].item()), effect[label].item(), max(0.0, flips[label].item()))
-        return Reliance(suspect, [], label, *measured, [])
+        return Reliance(suspect, [], label, *measured, [], {})

@@ -27,7 +27,7 @@ _MOST_SURPRISING = 0.1  # the share of the common words that may score above 3 i
 _NEAR_NAME = 0.35  # a cosine
 _LIKE_WORDS = 10
 _APART = 0.7  # the share of a mark's places that punctuation sets apart
-_TELLING, _EMPTY = 0.85, 0.5  # shares of the usual evidence in the rest of a text
+_TELLING, _EMPTY, _NOTHING = 0.85, 0.5, 0.2  # shares of the usual evidence in the rest of a text
 
 
 class _Witness(NamedTuple):
@@ -91,8 +91,9 @@ class Judge:
                 usual += len(with_it) * (sums_without_words[label] - with_it.sum()) / others
                 other_variance = max(0.0, other_squares[label] / others - (other_sums[label] / others) ** 2)
                 variance += len(with_it) * with_it.var() + len(with_it) ** 2 * other_variance / others
-        if usual <= 0:
-            return None
+        if usual <= 0:  # the feature covers its label, so only the other labels' rows show what evidence is usual
+            is_empty = other_sums.sum() > 0 and evidence.mean() < _NOTHING * other_sums.sum() / other_rows.sum()
+            return 0.0 if is_empty else None
         return max(0.0, kept / usual) if usual - kept > 2 * variance**0.5 else 1.0  # a smaller loss may be chance
 
     def _is_near_name(self, feature: Candidate, label: int) -> bool:

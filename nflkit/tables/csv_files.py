@@ -16,6 +16,7 @@ from nflkit.text import MAX_TEXT
 
 _QUOTED = re.compile(r'"[^"]*(?:"|\Z)')
 _COMMA_IN_PROSE = re.compile(r'[,;](?=[\s”’]|"")|(?<=\d),(?=\d{3}\b)')  # as in "Dear Ann," and 1,200
+_MOST_KNOWN = 100  # first or last values; a column with more is no label
 _limit_lock = threading.Lock()
 _log = logging.getLogger("nfl")
 
@@ -86,6 +87,7 @@ class _Shape:
         self.spaced_header = False  # as in `text, label`
         self.spaced_rows = False
         self.endings: set[str] = set()  # of rows, which mostly end in their label
+        self.starts: set[str] = set()  # or start with it
         self.exact_rows = 0  # those with one value for each column, the header included
         self.first_longer_row = 0  # the first with empty values past the last column
         self.quote_is_reported = False
@@ -111,8 +113,10 @@ class _Shape:
         elif len(values) == self.width:
             self.exact_rows += 1
             self.spaced_rows = self.spaced_rows or spaced
-        if values[-1].strip() and len(self.endings) < 100:
+        if values[-1].strip() and len(self.endings) < _MOST_KNOWN:
             self.endings.add(self.delimiter + values[-1].strip())
+        if values[0].strip() and len(self.starts) < _MOST_KNOWN:
+            self.starts.add(values[0].strip() + self.delimiter)
         if len(lines) > 1 and not self.quote_is_reported and self._look_like_rows(lines):
             self.quote_is_reported = True
             _log.warning(
@@ -123,9 +127,12 @@ class _Shape:
         return values[: self.width] + [""] * (self.width - len(values))
 
     def _look_like_rows(self, lines: list[str]) -> bool:
-        """Whether a line ends as rows do, or each has a row's delimiters, not counting the commas of sentences."""
-        if any(line.rstrip().endswith(tuple(self.endings)) for line in lines[:-1]):
+        """Whether each line ends or starts as other rows do. Until those are known, a row's delimiters must do."""
+        ends_alike = all(line.rstrip().endswith(tuple(self.endings)) for line in lines[:-1])
+        if ends_alike or all(line.startswith(tuple(self.starts)) for line in lines[1:]):
             return True
+        if self.exact_rows > 10 and min(len(self.starts), len(self.endings)) < _MOST_KNOWN:
+            return False
         if not self.spaced_header:
             lines = [_COMMA_IN_PROSE.sub("", line) for line in lines]
         return self.width > 1 and all(line.count(self.delimiter) >= self.width - 1 for line in lines)

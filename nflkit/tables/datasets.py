@@ -13,7 +13,7 @@ import nflkit
 from nflkit.data import Example, Plant, split
 from nflkit.errors import UserError
 from nflkit.tables.column_names import distinct_names
-from nflkit.tables.labels import LABEL_THEM, LabelColumn, find_label, listed, unlabelled
+from nflkit.tables.labels import LABEL_THEM, LabelColumn, bare, find_label, listed, unlabelled
 from nflkit.tables.other_formats import can_reopen
 from nflkit.tables.paper_datasets import load_paper_data
 from nflkit.tables.table import Table
@@ -63,6 +63,10 @@ class FileFormat(NamedTuple):
 
 def load_examples(data: str | Table, form: FileFormat, seed: int) -> Dataset:
     """A named data set, or a file as training rows with no test rows."""
+    if isinstance(data, str) and data in DEFAULT_PLANTS and (Path(data).is_file() or any(Path(data).glob("*/*.txt"))):
+        raise UserError(
+            f"{data} names both one of our data sets and your own data here: write ./{data} for yours, or rename them"
+        )
     if isinstance(data, str) and data in ("amazon", "jigsaw", "sst2"):
         return Dataset(*load_paper_data(data, seed))
     if data in ("demo", "reviews"):
@@ -84,15 +88,15 @@ def load_dataset(
         dataset = Dataset(dataset.train, read_labelled(test, form, dataset.labels)[0], dataset.labels)
     elif not dataset.test:
         dataset = Dataset(*split(dataset.train, 0.2, seed, "test"), dataset.labels)
-    seen = {e.text for e in dataset.train}
+    seen = {_wording(e) for e in dataset.train}
     if validation is not None:
         dataset = replace(dataset, validation=read_labelled(validation, form, dataset.labels)[0])
-        others = seen | {e.text for e in dataset.test}
-        if shared := sum(e.text in others for e in dataset.validation):
+        others = seen | {_wording(e) for e in dataset.test}
+        if shared := sum(_wording(e) in others for e in dataset.validation):
             _log.warning(
                 f"{shared:,} validation rows also occur in the training or test rows, which flatters the figures"
             )
-    if shared := sum(e.text in seen for e in dataset.test):
+    if shared := sum(_wording(e) in seen for e in dataset.test):
         _log.warning(f"{shared:,} test rows also occur in the training rows, which flatters the test accuracy")
     counts = Counter(e.label for e in dataset.train).most_common()
     shown = ", ".join(f"{dataset.labels[label][:40]!r} {rows:,}" for label, rows in counts[:20])
@@ -106,8 +110,13 @@ def load_dataset(
     return dataset
 
 
-def can_be_read_again(source: str) -> bool:
-    return source in DEFAULT_PLANTS or Path(source).is_dir() or can_reopen(Path(source))
+def _wording(example: Example) -> str:
+    return " ".join(example.text.split())
+
+
+def can_be_read_again(*sources: str | None) -> bool:
+    """Not so a pipe, or data in memory."""
+    return all(s in DEFAULT_PLANTS or Path(s).is_dir() or can_reopen(Path(s)) for s in sources if s is not None)
 
 
 def plant_specs(data: str, given: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -139,6 +148,17 @@ def parse_plants(specs: Sequence[str] | None, labels: Sequence[str]) -> list[Pla
     return plants
 
 
+def _named(label: str, class_names: Sequence[str]) -> str:
+    """A ClassLabel column holds each name's number, and -1 for no label."""
+    if not class_names or not re.fullmatch(r"-1|\d+", label) or int(label) >= len(class_names):
+        return label
+    return "" if label == "-1" else class_names[int(label)]
+
+
+def _is_total(*cells: str) -> bool:
+    return any(re.fullmatch(r"(grand |sub)?totals?:?|sum:?", cell.casefold()) for cell in cells)
+
+
 def read_labelled(
     source: str | Path | Table, form: FileFormat, labels: list[str] | None = None
 ) -> tuple[list[Example], list[str]]:
@@ -158,9 +178,20 @@ def read_labelled(
     spellings = LabelColumn(path, table.columns[label_at], form.labels_are_classes)
     rows: list[tuple[str, str, int, dict[str, str]]] = []
     no_text = 0
+    answer_at = table.columns.index("answer") if "answer" in table.columns else None  # as Prodigy exports it
+    class_names = table.class_names.get(table.columns[label_at], [])
+    if labels is not None and all(find_label(name, labels) is None for name in class_names):
+        class_names = [str(number) for number in range(len(class_names))]  # the training file had only the numbers
     for number, values in table:
         where = f"{path}, row {number}"
         text, label = clean_text(values[text_at], where), clean_text(values[label_at], where)
+        if not form.labels_are_classes:
+            label = _named(bare(label), class_names)
+        if answer_at is not None and answer_at != label_at and values[answer_at] in ("reject", "ignore"):
+            raise UserError(
+                f"{where}: the answer is {values[answer_at]!r}, so its label is not a true one:"
+                " keep only the rows whose answer is 'accept'"
+            )
         if not text:
             no_text += 1
             continue
@@ -168,6 +199,8 @@ def read_labelled(
         if label:
             spellings.add(label, number)
 
+    if rows and spellings.rows[rows[-1][1]] == 1 and _is_total(rows[-1][0], rows[-1][1], *rows[-1][3].values()):
+        raise UserError(f"{path}, row {rows[-1][2]} looks like a row of totals: delete it")
     spellings.drop_missing(known=labels or ())
     no_label = len(rows) - spellings.rows.total()
     if labels is not None and rows and not spellings.rows:

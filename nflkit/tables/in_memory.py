@@ -4,52 +4,81 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from nflkit.errors import UserError
+from nflkit.settings import path_or_name
+from nflkit.tables.other_formats import class_names
 from nflkit.tables.table import Table
 
 IN_MEMORY = "<data in memory>"  # stands where a file's path would, in messages and in run.json
 
 
 def is_table(data: Any) -> bool:
-    return isinstance(data, Mapping) or hasattr(data, "columns")
+    return isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "column_names")
 
 
 def as_table(data: Any) -> Table:
-    """A DataFrame, or a dict of columns."""
-    names = list(data) if isinstance(data, Mapping) else list(data.columns)
+    """A DataFrame, an Arrow table, a `datasets.Dataset` or a dict of columns."""
+    if isinstance(data, Mapping):
+        names = list(data)
+    else:  # a DataFrame has an attribute for each of its columns, so its class is asked
+        names = list(data.column_names if hasattr(type(data), "column_names") else data.columns)
     if len(set(names)) < len(names):
         raise UserError("two columns have the same name: rename one")
-    columns = {str(name): _values(data[name], f"the column {name!r}") for name in names}
+    columns = {str(name): values_of(data[name], f"the column {name!r}") for name in names}
     if len({len(values) for values in columns.values()}) > 1:
         sizes = ", ".join(f"{name!r} has {len(values):,}" for name, values in columns.items())
         raise UserError(f"the columns differ in their number of rows: {sizes}")
-    return Table.of_columns(IN_MEMORY, columns)
+    table = Table.of_columns(IN_MEMORY, columns)
+    if hasattr(type(data), "features"):
+        table.class_names = {name: kind.names for name, kind in data.features.items() if hasattr(kind, "names")}
+    elif hasattr(type(data), "schema") and hasattr(data.schema, "metadata"):
+        table.class_names = class_names(data.schema)
+    return table
 
 
-def _values(column: Any, what: str) -> list[Any]:
-    if isinstance(column, str | bytes | set) or is_table(column) or not isinstance(column, Iterable):
+def is_array(values: Any) -> bool:
+    return any(hasattr(values, method) for method in ("to_pylist", "tolist", "to_list"))
+
+
+def values_of(column: Any, what: str) -> list[Any]:
+    """A column's values as Python's own, with None for a missing one."""
+    is_scalar = isinstance(column, str | bytes | set) or getattr(column, "ndim", 1) == 0
+    if is_table(column) and getattr(column, "shape", ())[1:] == (1,):  # as in frame[["text"]]
+        return [values[0] for _, values in as_table(column).typed_rows()]
+    if is_scalar or is_table(column) or not isinstance(column, Iterable):
         raise UserError(f"{what} must be a list with a value for each row, not {type(column).__name__}")
     if hasattr(column, "isna"):  # pandas has several missing values
-        return [None if missing else value for value, missing in zip(column, column.isna(), strict=True)]
-    return list(column)
+        column = [None if missing else value for value, missing in zip(column, column.isna(), strict=True)]
+    elif hasattr(column, "to_pylist"):
+        column = column.to_pylist()
+    return [plain(value) for value in column]
+
+
+def plain(value: Any) -> Any:
+    """The value in a tensor, an array or a list that holds just one. NumPy's own numbers print well as they are."""
+    if hasattr(value, "tolist") and not isinstance(value, np.generic):
+        value = value.tolist()
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def as_source(data: Any, labels: Any = None) -> Any:
     """A path or a data set's name as a string, anything in memory as a Table, and None as None."""
     if labels is not None:
-        return as_table({"text": _values(data, "with labels given, the data"), "label": _values(labels, "labels")})
+        return as_table({"text": values_of(data, "with labels given, the data"), "label": values_of(labels, "labels")})
     if data is None:
         return None
     if isinstance(data, str | os.PathLike):
-        return os.fspath(data)
+        return path_or_name(data)
     if is_table(data):
         return as_table(data)
-    rows = _values(data, "the data")
+    if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str | Mapping):
+        return as_source(*data)
+    rows = values_of(data, "the data")
     if rows and all(isinstance(row, Mapping) for row in rows):
         names = dict.fromkeys(name for row in rows for name in row)
         return as_table({name: [row.get(name) for row in rows] for name in names})
-    if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str):
-        return as_source(*data)
     if rows and all(isinstance(row, tuple | list) and len(row) == 2 for row in rows):
         return as_source([text for text, _ in rows], [label for _, label in rows])
     raise UserError("the texts have no labels: give (texts, labels), a dict of columns, a DataFrame or a path")

@@ -19,9 +19,16 @@ _AS_WRITTEN = "add --labels-are-classes to take each label as written"
 _log = logging.getLogger("nfl")
 
 
+def bare(label: str) -> str:
+    """The label without invisible marks of direction, and without the brackets of a list that holds only it."""
+    label = re.sub("[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]", "", label).strip()
+    alone = re.fullmatch(r"""\[\s*(?:"([^"]+)"|'([^']+)'|(-?\d+))\s*\]""", label)
+    return next(filter(None, alone.groups())) if alone else label
+
+
 def label_key(label: str) -> str:
     """What all spellings of a label share: `Positive` and `positive`, or `1` and `1.0`."""
-    label = unicodedata.normalize("NFKC", label)  # full-width digits and letters
+    label = unicodedata.normalize("NFKC", bare(label))  # full-width digits and letters
     whole = re.fullmatch(r"([+-]?[0-9]{1,18})(?:\.0*|,00?)?", label)
     if whole:
         return str(int(whole[1]))
@@ -178,7 +185,7 @@ def _zeros(label: str) -> tuple[int, int]:
 
 
 def _parts(label: str) -> list[str]:
-    return [part.strip() for part in re.split("[,;|、]", unicodedata.normalize("NFKC", label)) if part.strip()]
+    return [part.strip() for part in re.split("[,;|#、]", unicodedata.normalize("NFKC", label)) if part.strip()]
 
 
 def _is_collection(label: str) -> bool:

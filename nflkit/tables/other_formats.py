@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from nflkit.errors import UserError, import_extra
-from nflkit.tables.column_names import plain_name, text_names
+from nflkit.tables.column_names import USUAL, plain_name, text_names
 
 Rows = Iterator[tuple[int, list[Any]]]  # each with its number, in a text file the line it starts on; the header first
 _log = logging.getLogger("nfl")
@@ -130,7 +130,17 @@ def _array_records(path: Path, text: str) -> list[tuple[int, dict[str, Any]]]:
     return records
 
 
-def parquet_rows(path: Path) -> Rows:
+def class_names(schema: Any) -> dict[str, list[str]]:
+    """The names that the `datasets` library stores in an Arrow schema for each ClassLabel column."""
+    try:
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        return {name: list(kind["names"]) for name, kind in features.items() if "names" in kind}
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def parquet_rows(path: Path, names: dict[str, list[str]]) -> Rows:
+    """Once the header is read, `names` holds the file's class names."""
     arrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
 
     def cells(column: Any) -> list[Any]:  # Python's times have no nanoseconds
@@ -138,6 +148,7 @@ def parquet_rows(path: Path) -> Rows:
 
     try:
         with _open_seekable(path) as source, parquet.ParquetFile(source) as file:
+            names.update(class_names(file.schema_arrow))
             yield 0, file.schema_arrow.names
             batches = (zip(*map(cells, b.columns), strict=True) for b in file.iter_batches(4096))
             for number, values in enumerate(chain.from_iterable(batches), 1):
@@ -147,13 +158,20 @@ def parquet_rows(path: Path) -> Rows:
 
 
 def workbook_rows(path: Path, text_column: str | None) -> Rows:
-    """The first sheet with a text column, else the first with any value. A formula gives the value saved with it."""
+    """The sheet whose header is likeliest to be the data's. A formula gives the value saved with it."""
     openpyxl, escape = import_extra("openpyxl", "xlsx"), import_extra("openpyxl.utils.escape", "xlsx")
     wanted = text_names(text_column)
 
-    def promise(sheet: Any) -> tuple[bool, bool]:
-        head = [value for row in sheet.iter_rows(max_row=30, values_only=True) for value in row if value is not None]
-        return any(plain_name(str(value)) in wanted for value in head), bool(head)
+    def promise(sheet: Any) -> tuple[bool, ...]:
+        rows = sheet.iter_rows(max_row=30, values_only=True)
+        head = [names for row in rows if (names := {plain_name(str(value)) for value in row if value is not None})]
+        with_text = [names for names in head if names & wanted]  # a codebook names it too, but not in its header
+        has_label = any(names & {*USUAL["label"]} for names in with_text)
+        return bool(head and head[0] & wanted), has_label, bool(with_text), bool(head)
+
+    def unescaped(text: str) -> str:
+        """Excel writes a carriage return as _x000D_, and may write an emoji as its two halves in UTF-16."""
+        return escape.unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
     try:
         with _open_seekable(path) as source, warnings.catch_warnings(action="ignore"):  # they are about styles
@@ -171,8 +189,7 @@ def workbook_rows(path: Path, text_column: str | None) -> Rows:
         _log.warning(f"{path} has {len(sheets)} sheets, and only {sheet.title!r} is read")
     width = max((i + 1 for row in rows for i, value in enumerate(row) if value is not None), default=0)
     for number, row in enumerate(rows, 1):
-        # Excel writes a carriage return as _x000D_.
-        values = [escape.unescape(value) if isinstance(value, str) else value for value in row[:width]]
+        values = [unescaped(value) if isinstance(value, str) else value for value in row[:width]]
         yield number, values + [None] * (width - len(values))
 
 
@@ -183,6 +200,8 @@ def folder_rows(path: Path, encoding: str | None) -> Rows:
         shown = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
         return sorted(shown, key=lambda entry: entry.name)  # the same order on every system
 
+    if parts := [part for part in [*path.glob("part-*"), *path.glob("*=*/part-*")] if format_suffix(part) != ".txt"]:
+        raise UserError(f"{path} holds a table in parts, such as {parts[0].name}: join them in one file, or give one")
     classes = [entry for entry in entries(path) if entry.is_dir()]
     inside = [entry for folder in classes or [path] for entry in entries(folder)]
     if deeper := [entry for entry in inside if entry.is_dir()]:

@@ -4,7 +4,8 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from copy import copy
+from itertools import chain, islice, tee
 from numbers import Number
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,9 @@ def cell(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
 
 
-def _open(path: Path, encoding: str | None, text_column: str | None, no_header: bool) -> tuple[Rows, bool]:
+def _open(
+    path: Path, encoding: str | None, text_column: str | None, no_header: bool, class_names: dict[str, list[str]]
+) -> tuple[Rows, bool]:
     """The rows, and whether they are a grid: one whose first row may be a header or data."""
     if not path.exists():
         raise UserError(f"{path}: no such file: check the path")
@@ -42,7 +45,7 @@ def _open(path: Path, encoding: str | None, text_column: str | None, no_header: 
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise UserError(f"{path}: cannot read {suffix} files: save it as .xlsx or CSV")
     if suffix in (".parquet", ".pq"):
-        return other_formats.parquet_rows(path), False
+        return other_formats.parquet_rows(path, class_names), False
     if suffix in (".xlsx", ".xlsm"):
         return other_formats.workbook_rows(path, text_column), True
     lines = other_formats.Lines(path, encoding)
@@ -60,7 +63,9 @@ class Table:
         self, path: str | Path, encoding: str | None = None, text_column: str | None = None, no_header: bool = False
     ) -> None:
         self.path = Path(path)
-        rows, self._is_grid = _open(self.path, encoding, text_column, no_header)
+        self.class_names: dict[str, list[str]] = {}  # for each column whose numbers stand for names
+        rows, self._is_grid = _open(self.path, encoding, text_column, no_header, self.class_names)
+        self._is_file = True
         self._numbered = no_header and self._is_grid  # the other formats always name their columns
         self._rows: Rows = (row for row in rows if any(cell(value).strip() for value in row[1]))
         first = next(self._rows, None)
@@ -69,6 +74,12 @@ class Table:
         self.columns = self._first_row = [cell(value).strip() for value in first[1]]
         if any("\0" in column or column.startswith(("ï»¿", "ÿþ")) for column in self.columns):
             raise UserError(f"{path} is not {encoding or 'UTF-8'} text: try --encoding utf-8, utf-16 or utf-16-le")
+        head = list(islice(self._rows, 2)) if self._is_grid else []
+        self._rows = chain(head, self._rows)
+        if later := [number for number, values in head if cell(values[0]).startswith('{"ImportId":')]:
+            raise UserError(
+                f"{path} has further header rows down to row {later[0]}, as Qualtrics writes them: keep only the first"
+            )
         if self._numbered:
             if any(plain_name(value) in USUAL["text"] for value in self._first_row):
                 _log.warning(f"{self.path}, row {first[0]} looks like a header, but --no-header reads it as data")
@@ -80,18 +91,28 @@ class Table:
         """A table of values that are already in memory. Its rows count from 0, and blank ones are kept."""
         table = cls.__new__(cls)
         table.path, table.columns = Path(name), list(columns)
-        table._is_grid = table._numbered = False
+        table._is_grid = table._numbered = table._is_file = False
+        table.class_names = {}
         table._rows = enumerate(list(row) for row in zip(*columns.values(), strict=True))
         return table
 
     def typed_rows(self) -> Rows:
         """The same one pass, with the numbers, booleans, lists and nulls of a format that has them."""
         names = [plain_name(column)[:200] for column in self.columns]
-        may_repeat_header = len(names) > 1 and not self._numbered  # as joined files do
+        may_repeat_header = self._is_file and len(names) > 1 and not self._numbered  # as joined files do
+        number = None
         for number, values in self._rows:
             pairs = zip(values, names, strict=True)
             if not may_repeat_header or any(plain_name(cell(value)[:200]) != name for value, name in pairs):
                 yield number, values
+        if number is None and self._is_file:
+            _log.warning(f"{self.path} has a header, but no rows")
+
+    def copy(self) -> "Table":
+        """A table with a pass of its own over the same rows, which then wait in memory."""
+        other = copy(self)
+        self._rows, other._rows = tee(self._rows)
+        return other
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         return ((number, [cell(value) for value in values]) for number, values in self.typed_rows())
@@ -124,6 +145,14 @@ class Table:
         if several:
             return message
         rows = list(islice(self, 100))
+        for column, value in zip(self.columns, rows[0][1] if rows else [], strict=False):
+            if value.startswith(("{", "[{")) and any(
+                f'"{name}":' in value for name in (*USUAL[role], *(["choices"] if role == "label" else []))
+            ):
+                return (
+                    f"{self.path}: the {role} is nested inside {column!r}: write one flat object for each row,"
+                    " as Label Studio's exports to CSV and JSON-MIN do"
+                )
         if role == "label" and not given and len(flags := _flag_columns(self.columns, rows)) > 1:
             return (
                 f"{self.path} has no label column, and its labels look one-hot, in {_listed(flags)}: write each row's"

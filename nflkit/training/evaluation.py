@@ -77,10 +77,15 @@ def _favoured(feature: Feature, runs: Sequence[Run], test: Sequence[data.Example
     return favoured_labels(count_rows(feature, test), label_shares(count_words(test)), runs[0].labels)
 
 
-def open_as_trained(source: str, given: FileFormat, run: Run) -> tuple[Table, FileFormat]:
+def _usual(given: FileFormat, run: Run) -> FileFormat:
+    """How the run's own file was read. A column's number is no name, nor its name a number."""
+    return FileFormat.of(run.settings) if run.settings.no_header == given.no_header else FileFormat()
+
+
+def open_as_trained(source: str | Table, given: FileFormat, run: Run) -> tuple[Table, FileFormat]:
     """The file, and how to read it. Where it has the run's own columns, they are used."""
     form = given._replace(labels_are_classes=given.labels_are_classes or run.settings.labels_are_classes)
-    usual = FileFormat.of(run.settings) if run.settings.no_header == form.no_header else FileFormat()
+    usual = _usual(form, run)
     table = form._replace(text_column=form.text_column or usual.text_column).open(source)
     for role in ("text", "label"):
         name = f"{role}_column"
@@ -90,15 +95,17 @@ def open_as_trained(source: str, given: FileFormat, run: Run) -> tuple[Table, Fi
     return table, form
 
 
-def read_test_rows(source: str, given: FileFormat, run: Run) -> list[data.Example]:
-    """A named data set's test rows, or a file's rows."""
+def read_test_rows(source: str, given: FileFormat, runs: Sequence[Run]) -> list[list[data.Example]]:
+    """For each run, a named data set's test rows, or a file's rows with that run's own columns."""
     if source in DEFAULT_PLANTS:
-        dataset = load_examples(source, given, run.settings.seed)
-        return relabelled(dataset.test, dataset.labels, run)
-    return read_labelled(*open_as_trained(source, given, run), run.labels)[0]
+        dataset = load_examples(source, given, runs[0].settings.seed)
+        return [_relabelled(dataset.test, dataset.labels, run) for run in runs]
+    table = given._replace(text_column=given.text_column or _usual(given, runs[0]).text_column).open(source)
+    tables = [table, *(table.copy() for _ in runs[1:])]  # it is opened only once, as it may be a pipe
+    return [read_labelled(*open_as_trained(t, given, run), run.labels)[0] for t, run in zip(tables, runs, strict=True)]
 
 
-def relabelled(rows: list[data.Example], labels: Sequence[str], run: Run) -> list[data.Example]:
+def _relabelled(rows: list[data.Example], labels: Sequence[str], run: Run) -> list[data.Example]:
     """The rows with their labels numbered as the run numbers them."""
     if list(labels) == run.labels:
         return rows

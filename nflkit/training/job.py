@@ -2,9 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from nflkit.runs.run import Run, describe, finished_metrics, open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import Settings, epochs_for
 from nflkit.shortcuts.features import Feature, column_values
-from nflkit.tables.datasets import Dataset, FileFormat, load_dataset, parse_plants, plant_specs
+from nflkit.tables.datasets import Dataset, FileFormat, can_be_read_again, load_dataset, parse_plants, plant_specs
 from nflkit.tables.labels import label_key
 from nflkit.training import first_release, run_folder
 from nflkit.training.balancing import SAMPLING
@@ -52,9 +53,27 @@ def open_job(
     settings: Settings, out: str | Path | None, runtime: Runtime, resume: bool, dataset: Dataset | None
 ) -> Iterator[Job]:
     """A job that has its run folder to itself until the context ends. Only the first process touches the folder."""
-    with runtime.training(), ExitStack() as cleanup:
-        folder = runtime.processes.on_first(lambda: cleanup.enter_context(run_folder.claim(out, settings, resume)))
-        yield _make_job(settings, folder, runtime, dataset)
+    on_first, refusals = runtime.processes.on_first, []
+    with runtime.training():
+        stopped: Sequence[str | Path | None] = (
+            on_first(lambda: run_folder.stopped_runs(settings)) if resume and out is None else []
+        )
+        can_try_another = dataset is not None or _can_be_read_again(settings)
+        for candidate in stopped[: None if can_try_another else 1] or [out]:
+            with ExitStack() as cleanup:
+                folder = on_first(partial(cleanup.enter_context, run_folder.claim(candidate, settings, resume)))
+                try:
+                    job = _make_job(settings, folder, runtime, dataset)
+                except run_folder.CannotResume as refusal:
+                    refusals.append(refusal)
+                    continue
+                yield job
+                return
+        raise refusals[0]
+
+
+def _can_be_read_again(settings: Settings) -> bool:
+    return can_be_read_again(settings.data, settings.test, settings.validation)
 
 
 def _make_job(settings: Settings, folder: Path, runtime: Runtime, dataset: Dataset | None) -> Job:
@@ -66,7 +85,12 @@ def _make_job(settings: Settings, folder: Path, runtime: Runtime, dataset: Datas
 
     # DFR splits as its source did, or it would test on rows that its encoder learnt from.
     seed = source.settings.seed if source else settings.seed
-    dataset = dataset or load_dataset(settings.data, settings.test, FileFormat.of(settings), seed, settings.validation)
+    load = partial(load_dataset, settings.data, settings.test, seed=seed, validation=settings.validation)
+    if dataset is None:
+        dataset = load(FileFormat.of(settings))
+        if saved and saved["format"] < 3 and saved["labels"] != dataset.labels and _can_be_read_again(settings):
+            # Earlier releases took a ClassLabel's numbers, and a list of one label, as they were written.
+            dataset = load(FileFormat.of(settings)._replace(labels_are_classes=True))
     if source:
         _check_source(source, dataset)
     labels, examples, test = source.labels if source else dataset.labels, dataset.train, dataset.test
@@ -76,7 +100,7 @@ def _make_job(settings: Settings, folder: Path, runtime: Runtime, dataset: Datas
     specs = plant_specs(settings.data, settings.plant)
     plants = parse_plants(specs, dataset.labels)
 
-    base = source.base if source else open_model(settings.model)
+    base = source.base if source else open_model(settings.model, follows_case=not saved or "follows_case" in saved)
     longest = base.config.max_length
     max_length = source.max_length if source else settings.max_length or min(512, longest)
     if max_length > longest:

@@ -16,6 +16,7 @@ from nflkit.runs.run import save_run
 from nflkit.runs.word_counts import WordCounts, label_shares
 from nflkit.settings import Settings, as_json, for_sample
 from nflkit.shortcuts.candidates import count_words
+from nflkit.shortcuts.editing import swap_themes
 from nflkit.shortcuts.features import Feature, grouped_features
 from nflkit.training import debias
 from nflkit.training.balancing import Cells, GroupDro
@@ -45,9 +46,9 @@ def prepare(job: Job, examples: list[data.Example]) -> Prepared:
     _check(job, examples)
     plan = debias.plan_for(job, examples)
     training, validation = _split(job, examples, plan)
-    train_rows, validation_rows = _tokenised(
-        job, plan, [examples[i] for i in training], [examples[i] for i in validation]
-    )
+    in_order = [examples[i] for i in training + validation]
+    edited, offsets = debias.cancel(plan, in_order, len(training), len(job.labels), settings.seed)
+    train_rows, validation_rows = _tokenised(job, edited, offsets, len(training))
 
     dro, ways = None, set(plan.ways.values())
     sizes = f"{len(training):,} training, {len(validation_rows.tokens):,} validation and {len(job.test):,} test rows"
@@ -60,7 +61,10 @@ def prepare(job: Job, examples: list[data.Example]) -> Prepared:
             settings = replace(settings, epochs=sampled.epochs, batch_size=sampled.batch_size)
             by_epoch = [cells.sample(settings.seed, f"epoch {epoch}") for epoch in range(settings.epochs)]
             train_rows = train_rows._replace(by_epoch=by_epoch)
-            dro = GroupDro(cells, train_rows) if "dro" in ways else None
+            if "dro" in ways:
+                dro = GroupDro(cells, train_rows)
+            elif len(themes := [feature for feature in plan.features("subsample") if feature.words]) > 1:
+                train_rows = _with_swapped_themes(job, train_rows, edited, themes)
             sizes += f"; each of {settings.epochs} epochs draws {sum(cells.sizes):,} of the training rows"
         if validation:
             validation_rows.weights.mul_(_cells(plan, examples, validation).weights())
@@ -95,12 +99,24 @@ def _cells(plan: debias.Plan, examples: list[data.Example], indices: list[int]) 
     return Cells([plan.groups[i] for i in indices], [examples[i].label for i in indices])
 
 
-def _tokenised(
-    job: Job, plan: debias.Plan, training: list[data.Example], validation: list[data.Example]
-) -> tuple[data.Rows, data.Rows]:
-    """Both sets of rows, with the plan's edits and offsets."""
+def _with_swapped_themes(job: Job, rows: data.Rows, examples: list[data.Example], themes: list[Feature]) -> data.Rows:
+    """Each epoch gets its own copy of its sample, with the themes' words swapped between the rows.
+
+    The few rows that break the tie are in every sample. Unchanged, they would be learnt by heart.
+    """
+    texts: list[str] = []
+    for epoch, sample in enumerate(rows.by_epoch):
+        texts += swap_themes(themes, [examples[i].text for i in sample], job.settings.seed, f"swap {epoch}")
+    assert job.settings.max_length is not None
+    tokens = read_texts(job.base.tokenizer, texts, job.settings.max_length, Counter())
+    chosen, size = [i for sample in rows.by_epoch for i in sample], len(rows.by_epoch[0])
+    by_epoch = [range(start, start + size) for start in range(0, len(chosen), size)]
+    return data.Rows(tokens, rows.labels[chosen], rows.weights[chosen], rows.offsets[chosen], by_epoch)
+
+
+def _tokenised(job: Job, rows: list[data.Example], offsets: torch.Tensor, count: int) -> tuple[data.Rows, data.Rows]:
+    """The first `count` rows are for training, and the rest for validation."""
     settings, classes = job.settings, len(job.labels)
-    rows, offsets = debias.cancel(plan, training + validation, len(training), classes, settings.seed)
     if job.validation and not job.source:  # the user's rows are taken as they are
         rows, offsets = rows + job.validation, torch.cat([offsets, torch.zeros(len(job.validation), classes)])
     assert settings.max_length is not None
@@ -112,7 +128,7 @@ def _tokenised(
     def part(chosen: slice) -> data.Rows:
         return data.Rows(tokens[chosen], labels[chosen], _weights(labels[chosen], settings), offsets[chosen])
 
-    return part(slice(len(training))), part(slice(len(training), len(rows)))
+    return part(slice(count)), part(slice(count, len(rows)))
 
 
 def _check(job: Job, examples: list[data.Example]) -> None:

@@ -25,6 +25,17 @@ _PLACES = ("data", "test", "validation", "model", "run", *FILE_SETTINGS)
 _CURE = "restore it, or delete it to start afresh"
 
 
+class CannotResume(UserError):
+    """The folder holds a run of other data or settings."""
+
+
+def stopped_runs(settings: Settings) -> list[Path]:
+    """The folders that --resume may mean when there is no --out, the likeliest first."""
+    states = [state for state in Path("out").glob(f"{settings.method}*/{STATE_FILE}") if not is_finished(state.parent)]
+    states.sort(key=lambda state: (_likeness(state.parent, settings), os.path.getmtime(state)), reverse=True)
+    return [state.parent for state in states]
+
+
 @contextmanager
 def claim(out: str | Path | None, settings: Settings, resume: bool) -> Iterator[Path]:
     """The folder to train into, locked against a second trainer: `out`, else the next free out/METHOD-N."""
@@ -36,10 +47,8 @@ def claim(out: str | Path | None, settings: Settings, resume: bool) -> Iterator[
             raise UserError(f"{out} already holds a run: {cure}")
     else:
         method = settings.method
-        stopped = [f for f in Path("out").glob(f"{method}*/{STATE_FILE}") if resume and not is_finished(f.parent)]
         names = (Path("out") / (method if n == 1 else f"{method}-{n}") for n in count(1))
-        stopped.sort(key=lambda state: (_likeness(state.parent, settings), os.path.getmtime(state)))
-        folders = [stopped[-1].parent] if stopped else (f for f in names if not holds_run(f))
+        folders = (folder for folder in names if not holds_run(folder))
     for folder in folders:
         new, lock = not folder.exists(), FileLock(folder / ".lock")
         try:
@@ -94,7 +103,7 @@ def check_same(folder: Path, saved: dict[str, Any], record: dict[str, Any]) -> N
     if saved.get("columns_hash", record.get("columns_hash")) != record.get("columns_hash") and not changes:
         changes.append("the data differ in a column that --debias or --watch uses")
     if changes:
-        raise UserError(f"cannot resume {folder}: {', '.join(changes)}: repeat its command, or choose another --out")
+        raise CannotResume(f"cannot resume {folder}: {', '.join(changes)}: repeat its command, or choose another --out")
 
 
 class State(NamedTuple):
