@@ -18,7 +18,7 @@ from nflkit.models.checkpoint import open_model
 from nflkit.reports import audit_page, audit_summary
 from nflkit.runs import Run, open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import DEFAULT_MODEL, as_flags
+from nflkit.settings import DEFAULT_MODEL, FILE_SETTINGS, as_flags
 from nflkit.shortcuts import classifiers, findings
 from nflkit.tables.datasets import DEFAULT_PLANTS, FileFormat, can_be_read_again, load_examples, plant_specs
 from nflkit.terminal import command
@@ -48,7 +48,11 @@ def make_parser() -> cli.Parser:
 
 def _training_flags(args: argparse.Namespace, run: Run | None, form: FileFormat) -> list[object]:
     """train.py's flags for the audited rows, and for the audit's model if that is one that can be trained."""
-    given = {"data": args.data} | form._asdict() | {"plant": args.plant, "seed": args.seed}
+    given = (
+        {"data": args.data}
+        | {name: getattr(form, name) for name in FILE_SETTINGS}
+        | {"plant": args.plant, "seed": args.seed}
+    )
     with suppress(UserError):
         model = run.base.name if run else args.model
         if model and model != DEFAULT_MODEL and open_model(model):

@@ -166,7 +166,7 @@ class Rows(NamedTuple):
     tokens: list[Tokens]
     labels: Tensor  # [N]
     weights: Tensor  # [N] how much each row counts
-    offsets: Tensor  # [N, C] added to the logits in training
+    offsets: Tensor  # [N, C] added to the logits in training; --debias puts a shortcut's own logits here
     by_epoch: Sequence[Sequence[int]] = ()  # if given, each epoch learns from only these rows, the same number in each
 
     def used_in(self, epoch: int) -> Sequence[int]:

@@ -100,7 +100,7 @@ def validate(model: Classifier, rows: data.Rows, features: Tensor | None, runtim
     model.eval()
     if not rows.tokens:
         return {"validation_loss": None, "validation_accuracy": None}
-    # map_texts packs the texts into batches, calls the model on each, and gives the results in the texts' order.
+    # map_texts packs the texts into batches, calls the model on each with no gradient, and keeps the texts' order.
     logits = runtime.map_texts(model, rows.tokens) if features is None else model(runtime.send(features)).cpu()
     losses = F.cross_entropy(logits + rows.offsets, rows.labels, reduction="none")
     correct = (logits + rows.offsets).argmax(1) == rows.labels
@@ -136,16 +136,18 @@ def fit(
 ) -> dict[str, Any]:
     """Train the model (Appendix A), and leave it as it was after its best epoch. Returns each epoch's figures.
 
-    A tracker is optional. It shows a progress bar, and saves the training so that a stopped one can go on.
+    The `train_loss` includes NFL-CO's penalty, but not NFL-CP's. A tracker is optional. It shows a progress bar, and
+    saves the training so that a stopped one can go on.
     """
     runtime.place(model)  # moves it to the device
     train_features = validation_features = None
     if settings.method == "nfl-f":  # its encoder never changes, so each text is encoded only once
-        train_features = runtime.map_texts(model.eval().features, train_rows.tokens, "encoding")
+        train_features = runtime.map_texts(model.eval().features, train_rows.tokens, description="encoding")
         validation_features = runtime.map_texts(model.features, validation_rows.tokens)
     trainer, progress = Trainer(model, settings, runtime), Progress()
-    take_step = runtime.graphed(trainer.step, trainer.optimizer)  # trainer.step itself, unless --cuda-graphs is given
-    steps_per_epoch = math.ceil(len(train_rows.used_in(0)) / settings.batch_size)
+    # This is trainer.step itself. Only with --cuda-graphs does a GPU record the step once and then replay it.
+    take_step = runtime.graphed(trainer.step, trainer.optimizer)
+    steps_per_epoch = math.ceil(len(train_rows.used_in(epoch=0)) / settings.batch_size)
     steps = settings.epochs * steps_per_epoch
     if tracker:  # if a training was stopped, this puts its weights, optimizer and progress back
         tracker.start(model, trainer.optimizer, progress, steps)
@@ -162,9 +164,10 @@ def fit(
             progress.loss_sum += take_step(inputs, targets)
             progress.step += 1
             if tracker:
-                tracker.end_step(indices)
+                tracker.end_step(indices)  # group DRO, which is not in the paper, also reweights these rows here
 
-        train_loss = runtime.processes.mean(float(progress.loss_sum)) / steps_per_epoch  # torchrun has several
+        # Under torchrun each process has its own sum of losses. In a single process, their mean is just that sum.
+        train_loss = runtime.processes.mean(float(progress.loss_sum)) / steps_per_epoch
         figures = validate(model, validation_rows, validation_features, runtime)
         progress.history.append({"epoch": epoch + 1, "train_loss": train_loss} | figures)
         progress.loss_sum = 0.0

@@ -11,13 +11,15 @@ from nflkit.models.checkpoint import open_model
 from nflkit.neighbors import Analysis
 from nflkit.runs import Run, as_run, open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import DEFAULT_MODEL, converted, make_settings
+from nflkit.settings import DEFAULT_MODEL, FILE_SETTINGS, converted, make_settings
 from nflkit.shortcuts import classifiers, findings
 from nflkit.tables.datasets import FileFormat, load_dataset, load_examples, plant_specs
 from nflkit.tables.in_memory import IN_MEMORY, as_source
 from nflkit.text import clean_text
 from nflkit.train import train
 from nflkit.training.dfr import dfr_settings
+from nflkit.training.job import file_format
+from nflkit.training.run_folder import saved_record
 
 
 def fit(
@@ -42,7 +44,8 @@ def fit(
     if in_memory:
         seed = open_run(made.run).settings.seed if made.run else made.seed  # DFR splits as its run did
         data, test, validation = (source or getattr(made, name) for name, source in sources.items())
-        dataset = load_dataset(data, test, FileFormat.of(made), seed, validation)
+        earlier = saved_record(Path(begun)) if (begun := made.run or (resume and out)) else None
+        dataset = load_dataset(data, test, file_format(made, earlier), seed, validation)
     gpus = range(torch.cuda.device_count()) if runtime.device.type == "cuda" else []
     with torch.random.fork_rng(gpus):  # training sets the seed, and the caller's random state should stay
         folder, _ = train(made, out, runtime, resume, dataset)
@@ -94,7 +97,7 @@ def find_shortcuts(
     """
     if run and classifier:
         raise UserError("give either run or classifier, not both")
-    if unknown := sorted(set(file_flags) - set(FileFormat._fields)):
+    if unknown := sorted(set(file_flags) - set(FILE_SETTINGS)):
         raise UserError(f"there is no option {unknown[0]!r}: the options are audit.py's flags, such as text_column")
     top, min_count, seed = (converted(*pair, int) for pair in (("top", top), ("min_count", min_count), ("seed", seed)))
     if top < 1 or min_count < 0 or seed < 0:

@@ -11,7 +11,7 @@ from nflkit.models.tokenization import in_chunks, warn_of_unread
 from nflkit.runs import Run, as_run
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runtime import Runtime
-from nflkit.tables.in_memory import as_table, is_array, is_table, plain, values_of
+from nflkit.tables.in_memory import as_table, is_array, is_table, is_texts_and_labels, plain, values_of
 from nflkit.tables.table import Table, cell
 from nflkit.text import clean_text
 
@@ -32,12 +32,12 @@ class Predictor:
     def _texts(self, given: Any, text_column: str | None) -> Iterable[Any]:
         if isinstance(given, str):
             return [given]
-        if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], str | Mapping):
+        if is_texts_and_labels(given):
             given = {"text": values_of(given[0], "the texts")}  # texts and labels, as `fit` takes them
         if isinstance(given, list | tuple) and given and all(isinstance(row, Mapping) for row in given):
             given = {name: [row.get(name) for row in given] for name in {name: 0 for row in given for name in row}}
         if is_array(given) and not is_table(given):  # it may have missing values
-            return ["" if cell(value) == "" else value for value in values_of(given, "the texts")]
+            return [value if isinstance(value, list) else cell(value) for value in values_of(given, "the texts")]
         if is_table(given) or isinstance(given, Path):
             trained_on = None if self.run.settings.no_header else self.run.settings.text_column
             table = as_table(given) if is_table(given) else Table(given, text_column=text_column or trained_on)

@@ -229,7 +229,7 @@ def test_a_run_remembers_how_its_file_was_read(tiny, output):
     file_flags = ["--data", "a.csv", "--no-header", "--text-column", 1, "--label-column", 2, "--labels-are-classes"]
     output(train, "--method", "nfl-f", "--model", tiny["roberta"], "--epochs", 1, "--out", "run", *file_flags)
     run = open_run("run")
-    assert (run.labels, FileFormat.of(run.settings)) == (["3.1", "3.10", "3.9"], ("1", "2", None, True, True))
+    assert (run.labels, FileFormat.of(run.settings)) == (["3.1", "3.10", "3.9"], FileFormat("1", "2", None, True, True))
     results = json.loads(output(predict, "--run", "run", "--data", "a.csv", "--no-header", "--json"))
     assert (len(results), results[0]["text"]) == (12, "The parcel came late")
 

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -148,3 +149,10 @@ def test_a_word_of_every_row_is_no_shortcut():
         return [{"0": 1 - score, "1": score} for score in scores]
 
     assert shortcuts("plain_01.csv", classifier) == []
+
+
+def test_a_runs_numbered_labels_stand_even_where_it_is_mostly_wrong():
+    outputs, truth = torch.tensor([[0.1, 0.9], [0.9, 0.1]] * 50), np.array([0, 1] * 50)
+    run = classifiers.Audited("run", ["0", "1"], None, is_sure=True)
+    assert classifiers.match_labels(run, outputs, truth, ["0", "1"]) == [0, 1]
+    assert classifiers.match_labels(run._replace(is_sure=False), outputs, truth, ["0", "1"]) == [1, 0]

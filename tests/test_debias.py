@@ -102,4 +102,4 @@ def test_stress_shows_a_model_that_reads_only_the_feature():
     figures = stress.stress(
         parse_feature(r"re:\d+/10"), ["b"], test, [1, 0, 0, 0], SimpleNamespace(labels=["a", "b"], logits=logits)
     )
-    assert (figures["removed"], figures["inserted"]) == (0.5, 0.25)
+    assert (figures["removed"], figures["inserted"], figures["cost"]) == (0.5, 0.25, 0.5)

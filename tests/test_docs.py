@@ -7,14 +7,13 @@ from conftest import MINILM, ROOT, program_of, real_model
 PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_walkthrough_runs_and_nfl_beats_fine_tuning_at_its_end(tiny, monkeypatch):
+def test_the_walkthrough_runs_and_nfl_beats_fine_tuning_at_its_end(tiny):
     real_model(MINILM)
-    monkeypatch.chdir(ROOT)
     names = {}
     exec(program_of("docs/walkthrough.md", tiny["roberta"]), names)
     entries = names["nearest"].ids[0].tolist()
     assert len(set(entries)) == 5 and names["base"].tokenizer.token_to_id("movie") not in entries
-    assert names["robust"]["nfl-cp"] > names["robust"]["finetune"] + 0.03
+    assert names["robust"]["nfl-cp"] > names["robust"]["finetune"] + 0.2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -126,9 +126,9 @@ def test_auto_says_when_held_out_rows_change_the_verdict(tiny, files, monkeypatc
     assert "judges book a shortcut, but not on the training rows, since the test rows were held out" in caplog.text
 
 
-@pytest.mark.parametrize(("inserted", "verdict"), [(0.9, "failed"), (0.99, "worked")])
-def test_a_word_is_judged_by_what_moving_it_costs(inserted, verdict):
-    result = check(parse_feature("a"), "expert", {"removed": 1, "inserted": inserted}, [Example("a", 0)], [0], ["x"])
+@pytest.mark.parametrize(("cost", "verdict"), [(0.1, "failed"), (0.01, "worked")])
+def test_a_word_is_judged_by_what_moving_it_costs(cost, verdict):
+    result = check(parse_feature("a"), "expert", {"cost": cost}, [Example("a", 0)] * 30, [0] * 30, ["x"])
     assert (result["verdict"], "--debias-by edit" in result["advice"]) == (verdict, verdict == "failed")
 
 

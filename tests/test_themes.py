@@ -7,7 +7,7 @@ import shlex
 import pytest
 import torch
 
-from conftest import MINILM, metrics_of, real_model, write_csv
+from conftest import MINILM, metrics_of, real_model, reviews, write_csv
 from nflkit import UserError, audit, find_shortcuts, train
 from nflkit.data import Example
 from nflkit.shortcuts import data_audit
@@ -188,3 +188,9 @@ def test_swapping_changes_only_the_themes_words_and_unties_them_from_the_label()
     assert [text.split()[-1] for text in swapped] == [row[0].split()[-1] for row in rows]
     positive = [Example(text, 1) for text, row in zip(swapped, rows, strict=True) if row[1] == "positive"]
     assert 0.4 < sum(kitchen.holds(positive)) / len(positive) < 0.6
+
+
+def test_a_column_that_no_row_can_test_is_still_asked_about_beside_one_of_many_values(output, trained):
+    rows = [(t, y, 2019 + (y == "positive"), i % 2 * i) for i, (t, y) in enumerate(reviews(500, 4))]
+    file = write_csv("a.csv", rows, ("text", "label", "year", "author"))
+    assert "--debias column:year" in output(audit, file, "--run", trained("nfl-f"), "--model", MINILM)

@@ -164,3 +164,43 @@ def test_a_bare_resume_goes_on_with_the_run_of_the_same_command(flags, monkeypat
         interrupted(monkeypatch, argv)
     train.main([*commands[0], "--resume"])
     assert [Path(f"out/{name}/metrics.json").exists() for name in ("nfl-pt", "nfl-pt-2")] == [True, False]
+
+
+def test_a_test_file_may_hold_only_the_numbers_of_the_class_names():
+    test = write_csv("a.csv", [("good", 1), ("bad", 0)])
+    dataset = load_dataset(str(CASES / "classlabel_train.parquet"), test, FileFormat(), 0)
+    assert [dataset.labels[example.label] for example in dataset.test] == ["positive", "negative"]
+
+
+def test_a_stopped_run_of_format_2_keeps_its_reading_of_labels_however_often_it_is_resumed(flags, monkeypatch):
+    file = CASES / "doccano_lists.jsonl"
+    argv = flags("nfl-pt", "--data", file, "--test", file, "--out", "run", "--resume")
+    with monkeypatch.context() as patch:  # as that release began it
+        patch.setattr("nflkit.runs.run.FORMAT", 2)
+        patch.setattr("nflkit.tables.datasets.bare", str)
+        interrupted(patch, argv, step=1)
+    interrupted(monkeypatch, argv, step=4)
+    train.main(argv)
+    assert json.loads(Path("run/run.json").read_text())["labels"] == ['["negative"]', '["positive"]']
+
+
+def test_what_only_resembles_a_fault_is_read(trained):
+    for label in ("part-time", "full-time"):
+        Path("jobs", label).mkdir(parents=True)
+        Path("jobs", label, "1.txt").write_text(label)
+    assert classes("jobs") == {"full-time": 1, "part-time": 1}
+    assert classes(write_csv("a.csv", [("a", "date"), ("b", "total")]), ["date", "total"]) == {"date": 1, "total": 1}
+    assert (
+        len(classes(write_csv("b.csv", [("ignore", "a"), ("b", "b")], ("answer", "label")), text_column="answer")) == 2
+    )
+    assert [result["text"] for result in Predictor(trained("nfl-f"))(pd.Series(["a", 10]))] == ["a", "10"]
+    with pytest.raises(UserError, match="two tuples of two"):
+        Predictor(trained("nfl-f"))((("one", "pos"), ("two", "neg")))
+
+
+def test_a_stray_quote_among_ids_and_dates_is_reported(caplog):
+    lines = [f"{i},text {i},{i % 2},2024-{i}" for i in range(90)]
+    lines[20], lines[60] = '20,"best,0,2024-20', '60,it is 12",0,2024-60'
+    Path("a.csv").write_text("\n".join(["id,text,label,date", *lines]))
+    list(Table("a.csv"))
+    assert "is a quote astray?" in caplog.text

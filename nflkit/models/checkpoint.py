@@ -12,9 +12,9 @@ from torch import Tensor
 from nflkit.encoder import Config, Encoder
 from nflkit.errors import UserError
 from nflkit.files import check_values, digest, read_tensors
+from nflkit.models.checkpoint_files import fetch, locate, read_config, weight_files
 from nflkit.models.configs import KINDS, encoder_config
 from nflkit.models.deberta import Deberta, DebertaConfig
-from nflkit.models.hub import fetch, locate, read_config, weight_files
 from nflkit.models.modernbert import ModernBert, ModernBertConfig
 from nflkit.models.tokenizer_files import open_tokenizer, tokenizer_files
 

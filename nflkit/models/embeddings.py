@@ -11,7 +11,7 @@ from torch import Tensor
 from nflkit.errors import UserError
 from nflkit.files import check_values, read_tensor, tensor_names
 from nflkit.models.checkpoint import Pretrained
-from nflkit.models.hub import fetch, locate, main_file, shards
+from nflkit.models.checkpoint_files import fetch, locate, main_file, shards
 from nflkit.models.tokenizer_files import open_tokenizer
 
 # What the families call the table: BERT and its kin, ModernBERT, GPT-2, T5 and BART, Llama, GPT-NeoX, XLNet, CLIP, XLM

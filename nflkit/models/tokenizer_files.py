@@ -7,7 +7,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
 from nflkit.errors import UserError, import_extra
-from nflkit.models.hub import fetch, find, read_config
+from nflkit.models.checkpoint_files import fetch, find, read_config
 
 # The classes of transformers that read a bare vocabulary as we do. Others, such as BertJapanese, split words first.
 _CLASSES = {

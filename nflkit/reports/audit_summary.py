@@ -15,7 +15,7 @@ def headline(report: Report) -> str:
         words = [finding["word"] for finding in report.shortcuts]
         count = "1 shortcut" if len(words) == 1 else f"{len(words)} shortcuts"
         names = ", ".join(map(shortened, words[:5])) + (", ..." if words[5:] else "")
-        lead = _about([finding for finding in report.shortcuts if finding["kind"] == "theme"], report)
+        lead = _about([finding for finding in report.shortcuts if finding["kind"] == "theme"])
         return f"{lead} Found {count}: {names}".strip()
     if report.questions:
         return question(report)
@@ -28,13 +28,13 @@ def headline(report: Report) -> str:
     return verdict + (" Look at the features that are marked unsure." if unsure else "")
 
 
-def _about(themes: list[dict[str, Any]], report: Report) -> str:
+def _about(themes: list[dict[str, Any]]) -> str:
     """A sentence that says what each label's rows are about."""
     words = {theme["label"]: ", ".join(theme["words"][:3]) for theme in reversed(themes)}
     if not words:
         return ""
     (label, first), *others = list(words.items())[::-1][:4]
-    if report.classifier:
+    if all(theme.get("reliance") for theme in themes):
         parts = [
             f"The model gives {label} to rows about {first}",
             *(f"{name} to those about {w}" for name, w in others),
@@ -51,10 +51,12 @@ def _asked(report: Report) -> list[dict[str, Any]]:
 
 
 def question(report: Report) -> str:
-    sentences, first = [_about([f for f in report.questions if f["kind"] == "theme"], report)], _asked(report)[0]
+    sentences, first = [_about([f for f in report.questions if f["kind"] == "theme"])], _asked(report)[0]
     if first["kind"] != "theme":
         name = shortened(first["word"])
-        sentences.append(f"The model follows {name}." if report.classifier else f"{name} goes far to decide the label.")
+        sentences.append(
+            f"The model follows {name}." if first.get("reliance") else f"{name} goes far to decide the label."
+        )
     return " ".join([*sentences, "Is that what the labels mean, or where the rows came from?"]).strip()
 
 

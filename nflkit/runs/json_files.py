@@ -44,6 +44,11 @@ def read_record(folder: Path) -> dict[str, Any]:
     return check_record(path, _read(path))
 
 
+def is_before_format_3(record: dict[str, Any] | None) -> bool:
+    """Whether the run reads labels and the case of letters as the releases of formats 1 and 2 did."""
+    return record is not None and (record["format"] < 3 or "begun_before_format_3" in record)
+
+
 def check_record(path: Path, record: Any) -> dict[str, Any]:
     version = record.get("format") if isinstance(record, dict) else None
     if isinstance(version, int) and version > FORMAT:

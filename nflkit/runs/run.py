@@ -12,7 +12,7 @@ from nflkit.files import atomic, check_values, digest, read_tensors, write_tenso
 from nflkit.models.checkpoint import Pretrained, open_model
 from nflkit.models.export import write_for_transformers
 from nflkit.nfl import Classifier
-from nflkit.runs.json_files import FORMAT, STATE_FILE, edited, read_metrics, read_record, read_words
+from nflkit.runs.json_files import FORMAT, STATE_FILE, edited, is_before_format_3, read_metrics, read_record, read_words
 from nflkit.runs.word_counts import WordCounts
 from nflkit.settings import Settings, as_json, from_json
 
@@ -33,7 +33,7 @@ def describe(
     """The content of run.json. `source` is the run whose head DFR replaces."""
     record = {"format": FORMAT, "model": base.name, "revision": base.revision, "labels": labels}
     record |= {"source_hash": digest(source.folder / "weights.safetensors")} if source else {}
-    record |= {"follows_case": True} if base.follows_case else {}
+    record |= {} if base.follows_case else {"begun_before_format_3": True}
     return record | {"settings": as_json(settings), "data_hash": data_hash}
 
 
@@ -140,7 +140,7 @@ def open_run(folder: str | Path) -> Run:
     record = read_record(folder)
     settings, model, revision = from_json(record["settings"]), record["model"], record["revision"]
     gone = Path(model).is_absolute() and not Path(model).exists()
-    if gone or (base := open_model(model, revision, "follows_case" in record)).revision != revision:
+    if gone or (base := open_model(model, revision, not is_before_format_3(record))).revision != revision:
         raise UserError(
             f"{folder} was trained from {model}, which has {'moved' if gone else 'changed'}:"
             ' set "model" in its run.json to a folder with the same files'

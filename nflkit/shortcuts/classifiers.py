@@ -1,5 +1,6 @@
 """The classifiers that the audit can examine: a run, a model for `transformers`, or a Python function."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,17 +15,22 @@ from nflkit.runs.prediction import TextClassifier
 from nflkit.runtime import Runtime
 from nflkit.tables.labels import find_label, listed
 
+_log = logging.getLogger("nfl")
+
 
 class Audited(NamedTuple):
     name: str
     labels: list[str]
     probabilities: Callable[[list[str]], Tensor]  # [texts, labels]
-    has_names: bool = True  # if not, `labels` is only a guess at the order of a function's columns
+    is_sure: bool = False  # whether `labels` are known to be the data's own, as a run's and scikit-learn's are
+    has_names: bool = True  # if not, `labels` is only the usual order of a function's columns
 
 
 def of_run(run: Run, runtime: Runtime) -> Audited:
     model = TextClassifier.of(run, runtime)
-    return Audited(model.name, run.labels, lambda texts: model.logits(texts, "swapping words").double().softmax(-1))
+    return Audited(
+        model.name, run.labels, lambda texts: model.logits(texts, "swapping words").double().softmax(-1), is_sure=True
+    )
 
 
 def of_transformers(name: str, runtime: Runtime) -> Audited:
@@ -86,6 +92,7 @@ def of_function(function: Any, labels: Sequence[str], example: str) -> Audited:
     first = results([example])
     keys = list(first[0]) if first and isinstance(first[0], Mapping) else None
     own = keys or getattr(getattr(function, "__self__", None), "classes_", None)  # as in scikit-learn's predict_proba
+    is_sure = own is not None and (keys is None or set(map(str, keys)) == set(labels))
     names = list(labels) if own is None else [str(name) for name in own]
 
     def probabilities(texts: list[str]) -> Tensor:
@@ -100,7 +107,9 @@ def of_function(function: Any, labels: Sequence[str], example: str) -> Audited:
         return table
 
     probabilities([example])
-    return Audited(getattr(function, "__name__", type(function).__name__), names, probabilities, own is not None)
+    return Audited(
+        getattr(function, "__name__", type(function).__name__), names, probabilities, is_sure, own is not None
+    )
 
 
 def match_labels(classifier: Audited, outputs: Tensor, truth: np.ndarray, labels: Sequence[str]) -> list[int | None]:
@@ -124,12 +133,17 @@ def match_labels(classifier: Audited, outputs: Tensor, truth: np.ndarray, labels
     chance, margin = 1 / len(present), 1.5 * (len(present) * len(truth)) ** -0.5
     are_words = classifier.has_names and any(character.isalpha() for label in labels for character in label)
     all_fit = set(present) <= set(named) or None not in named
-    # A model that follows a shortcut is mostly wrong on reversed rows, so names that are words always stand.
-    if all_fit and (are_words or recall(named) >= recall(behaves) - margin):
+    # A model that follows a shortcut is mostly wrong on reversed rows, so such names always stand.
+    if all_fit and (classifier.is_sure or are_words or recall(named) >= recall(behaves) - margin):
         return named
     if recall(behaves) < chance + margin:
         raise UserError(
             f"the outputs of {classifier.name}, {listed(classifier.labels)}, do not follow the labels {listed(labels)}:"
             " give the labels its names, or audit it on rows of its own task"
+        )
+    if all_fit:
+        _log.warning(
+            f"the outputs of {classifier.name} follow the labels in another order than {listed(classifier.labels)}, and"
+            " are matched so. If it is just wrong on these rows, give each probability under its label's name"
         )
     return behaves

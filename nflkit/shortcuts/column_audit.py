@@ -43,7 +43,10 @@ def audit_columns(scorer: Scorer, label_names: Sequence[str]) -> list[Column]:
         is_vote = 2 * sum(rows for value, rows in count.items() if label_key(value) in label_keys) > len(values)
         is_number = all(re.fullmatch(r"[-+\d.,e%]*", value) for value in count)
         # Stars, scores and counts of votes are numbers that the texts reveal no further than they reveal the label.
-        found.append(column._replace(restates_label=is_vote or (is_number and (column.revealed or 0) < _REVEALED)))
+        # A code for each label could as well be a source, so it is not set aside.
+        is_score = is_number and (len(count) > scorer.classes or column.revealed is not None)
+        is_hidden = (column.revealed or 0) < _REVEALED
+        found.append(column._replace(restates_label=is_hidden and (is_vote or is_score)))
     return found
 
 

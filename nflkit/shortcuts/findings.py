@@ -119,6 +119,22 @@ def _audit_model(
     followed = [r for r in results if r["kind"] in ("theme", "column") and r["verdict"] == "unsure"]
     asked = [result["word"] for result in followed if result["flips"] >= _FOLLOWS and result["reliance"] >= RELIES]
 
+    # Where no row breaks the tie, the model cannot be tried on a feature. The data's question then still stands.
+    tried = {result["word"] for result in results}
+    for suspect in found.suspects:
+        if (
+            suspect.kind in ("theme", "column")
+            and suspect.splits
+            and suspect.verdict != "genuine"
+            and suspect.word not in tried
+        ):
+            untried = suspect._replace(
+                verdict="unsure", reasons=[*suspect.reasons, "No rows here can test the model on it."]
+            )
+            unmeasured = {"reliance": 0.0, "effect": 0.0, "flips": 0.0, "neighbors": [], "flipped": []}
+            results.append(of_data(untried, rows, labels) | unmeasured)
+            asked.append(suspect.word)
+
     def rank(result: dict[str, Any]) -> tuple[bool, float]:
         """Removing any strong word moves a model. So only a suspect competes with the words that had neighbors."""
         competes = result["neighbors"] or result["verdict"] == "shortcut" or result["word"] in asked
@@ -180,6 +196,8 @@ def of_model(
     verdict, reasons = suspect.verdict, [f"The model relies on it: {change} moves it."]
     if found.reliance < RELIES:
         reasons = [f"The model hardly relies on it: {change} can leave it unmoved.", *suspect.reasons]
+        if suspect.kind == "theme" and verdict == "shortcut":  # it is one in the data, but this model is cured of it
+            verdict = "unsure"
     elif label is None:
         verdict, reasons = "unsure", [*reasons, "No row here has that label, so these rows cannot judge it."]
     elif not is_tied(share, overall) and (not found.by_row or fmean(in_other_rows or [0]) >= RELIES):

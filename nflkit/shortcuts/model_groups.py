@@ -13,7 +13,7 @@ from torch import Tensor
 from nflkit import data
 from nflkit.shortcuts.classifiers import Audited
 from nflkit.shortcuts.data_audit import Audit, Suspect
-from nflkit.shortcuts.features import parse_feature
+from nflkit.shortcuts.features import MOST_GROUPS, column_values, parse_feature
 from nflkit.shortcuts.model_audit import Reliance
 from nflkit.shortcuts.sentence_encoder import sentence_encoder
 from nflkit.shortcuts.themes import find_themes
@@ -53,7 +53,8 @@ class Predictions:
 
     def followed(self) -> list[Reliance]:
         """How far the predictions follow each theme and column of the data, and each theme of their own."""
-        groups = [s for s in self.found.suspects if s.kind in ("theme", "column")][:_MOST_FEATURES]
+        groups = [s for s in self.found.suspects if s.kind in ("theme", "column") and "=" not in s.word]
+        groups = groups[:_MOST_FEATURES]
         listed = {suspect.word for suspect in groups}
         groups += [s for s in self._own_themes() + self._columns() if s.word not in listed][:_MOST_FEATURES]
         results = []
@@ -68,7 +69,8 @@ class Predictions:
         """Every column with a few values. A model may follow one that says nothing of the label in these rows."""
         suspects = [s for s in self.found.suspects if s.kind == "column" and len(s.rows) >= _ROWS_OF_A_GROUP]
         names = {suspect.word.partition("=")[0]: suspect for suspect in reversed(suspects)}
-        return [suspect._replace(word=name) for name, suspect in names.items()]
+        sizes = {name: len(set(column_values(self.examples, name.removeprefix("column:")))) for name in names}
+        return [suspect._replace(word=name) for name, suspect in names.items() if sizes[name] <= MOST_GROUPS]
 
     def _own_themes(self) -> list[Suspect]:
         """The themes that split the predictions, which the labels of a balanced file would not show."""

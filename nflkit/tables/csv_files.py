@@ -131,7 +131,7 @@ class _Shape:
         ends_alike = all(line.rstrip().endswith(tuple(self.endings)) for line in lines[:-1])
         if ends_alike or all(line.startswith(tuple(self.starts)) for line in lines[1:]):
             return True
-        if self.exact_rows > 10 and min(len(self.starts), len(self.endings)) < _MOST_KNOWN:
+        if 3 * min(len(self.starts), len(self.endings)) < min(self.exact_rows, _MOST_KNOWN):  # those of a label
             return False
         if not self.spaced_header:
             lines = [_COMMA_IN_PROSE.sub("", line) for line in lines]

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import nflkit
 from nflkit.data import Example, Plant, split
 from nflkit.errors import UserError
+from nflkit.settings import FILE_SETTINGS
 from nflkit.tables.column_names import distinct_names
 from nflkit.tables.labels import LABEL_THEM, LabelColumn, bare, find_label, listed, unlabelled
-from nflkit.tables.other_formats import can_reopen
+from nflkit.tables.other_formats import can_reopen, format_suffix
 from nflkit.tables.paper_datasets import load_paper_data
 from nflkit.tables.table import Table
 from nflkit.text import clean_text
@@ -51,11 +52,12 @@ class FileFormat(NamedTuple):
     encoding: str | None = None
     no_header: bool = False
     labels_are_classes: bool = False
+    as_before_format_3: bool = False  # for the runs of those formats: a ClassLabel's numbers, and a list's brackets
 
     @classmethod
     def of(cls, flags: Any) -> "FileFormat":
         """The file flags of a parsed command line, or of a run's settings."""
-        return cls(*(getattr(flags, name) for name in cls._fields))
+        return cls(*(getattr(flags, name) for name in FILE_SETTINGS))
 
     def open(self, source: str | Path | Table) -> Table:
         return source if isinstance(source, Table) else Table(source, self.encoding, self.text_column, self.no_header)
@@ -63,7 +65,7 @@ class FileFormat(NamedTuple):
 
 def load_examples(data: str | Table, form: FileFormat, seed: int) -> Dataset:
     """A named data set, or a file as training rows with no test rows."""
-    if isinstance(data, str) and data in DEFAULT_PLANTS and (Path(data).is_file() or any(Path(data).glob("*/*.txt"))):
+    if isinstance(data, str) and data in DEFAULT_PLANTS and (Path(data).is_file() or _is_folder_of_classes(Path(data))):
         raise UserError(
             f"{data} names both one of our data sets and your own data here: write ./{data} for yours, or rename them"
         )
@@ -77,13 +79,21 @@ def load_examples(data: str | Table, form: FileFormat, seed: int) -> Dataset:
     return Dataset(train, [], labels)
 
 
+def _is_folder_of_classes(path: Path) -> bool:
+    return any(file.is_file() and format_suffix(file) in (".txt", "") for file in path.glob("[!.]*/[!.]*"))
+
+
 def load_dataset(
     data: str | Table, test: str | Table | None, form: FileFormat, seed: int, validation: str | Table | None = None
 ) -> Dataset:
     """Training and test rows. The test rows are `test`, else the data set's own, else a seeded 20%."""
     # These are opened first, because a wrong path should not wait for a download.
     test, validation = (None if source is None else form.open(source) for source in (test, validation))
+    data = data if data in DEFAULT_PLANTS else form.open(data)
     dataset = load_examples(data, form, seed)
+    if isinstance(data, Table) and data.class_names:  # the other files may hold only the numbers of its names
+        for table in filter(None, (test, validation)):
+            table.class_names = data.class_names | table.class_names
     if test is not None:
         dataset = Dataset(dataset.train, read_labelled(test, form, dataset.labels)[0], dataset.labels)
     elif not dataset.test:
@@ -185,9 +195,9 @@ def read_labelled(
     for number, values in table:
         where = f"{path}, row {number}"
         text, label = clean_text(values[text_at], where), clean_text(values[label_at], where)
-        if not form.labels_are_classes:
-            label = _named(bare(label), class_names)
-        if answer_at is not None and answer_at != label_at and values[answer_at] in ("reject", "ignore"):
+        if not form.as_before_format_3:
+            label = _named(label if form.labels_are_classes else bare(label), class_names)
+        if answer_at is not None and answer_at in others and values[answer_at] in ("reject", "ignore"):
             raise UserError(
                 f"{where}: the answer is {values[answer_at]!r}, so its label is not a true one:"
                 " keep only the rows whose answer is 'accept'"
@@ -199,7 +209,8 @@ def read_labelled(
         if label:
             spellings.add(label, number)
 
-    if rows and spellings.rows[rows[-1][1]] == 1 and _is_total(rows[-1][0], rows[-1][1], *rows[-1][3].values()):
+    is_new = rows and spellings.rows[rows[-1][1]] == 1 and rows[-1][1] not in (labels or ())
+    if is_new and not form.labels_are_classes and _is_total(rows[-1][0], rows[-1][1], *rows[-1][3].values()):
         raise UserError(f"{path}, row {rows[-1][2]} looks like a row of totals: delete it")
     spellings.drop_missing(known=labels or ())
     no_label = len(rows) - spellings.rows.total()

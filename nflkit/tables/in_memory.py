@@ -38,6 +38,14 @@ def as_table(data: Any) -> Table:
     return table
 
 
+def is_texts_and_labels(data: Any) -> bool:
+    if not isinstance(data, tuple) or len(data) != 2 or isinstance(data[0], str | Mapping):
+        return False
+    if all(isinstance(part, tuple) and len(part) == 2 for part in data):
+        raise UserError("two tuples of two may be two rows, or texts and labels: give a list of rows, or two lists")
+    return True
+
+
 def is_array(values: Any) -> bool:
     return any(hasattr(values, method) for method in ("to_pylist", "tolist", "to_list"))
 
@@ -73,7 +81,7 @@ def as_source(data: Any, labels: Any = None) -> Any:
         return path_or_name(data)
     if is_table(data):
         return as_table(data)
-    if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str | Mapping):
+    if is_texts_and_labels(data):
         return as_source(*data)
     rows = values_of(data, "the data")
     if rows and all(isinstance(row, Mapping) for row in rows):

@@ -200,7 +200,9 @@ def folder_rows(path: Path, encoding: str | None) -> Rows:
         shown = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
         return sorted(shown, key=lambda entry: entry.name)  # the same order on every system
 
-    if parts := [part for part in [*path.glob("part-*"), *path.glob("*=*/part-*")] if format_suffix(part) != ".txt"]:
+    if parts := [
+        part for part in [*path.glob("part-*"), *path.glob("*=*/part-*")] if format_suffix(part) not in (".txt", "")
+    ]:
         raise UserError(f"{path} holds a table in parts, such as {parts[0].name}: join them in one file, or give one")
     classes = [entry for entry in entries(path) if entry.is_dir()]
     inside = [entry for folder in classes or [path] for entry in entries(folder)]

@@ -55,6 +55,7 @@ class Cells:
                 by_group[group][label].append(row)
         self.count, totals = len(labels), Counter(labels)
         self.labels: set[int] = set()
+        self.is_complete = all(len(cells) in (1, len(totals)) for cells in by_group.values())
         self.rows: list[list[int]] = []
         self.sizes: list[int] = []  # how many of each cell's rows a balanced sample has
         self.fair_sizes: list[float] = []  # how many it would have if its group kept its size and were balanced
@@ -83,7 +84,7 @@ class GroupDro:
     """After each step, it shifts the rows' weights towards the cells whose loss was high."""
 
     def __init__(self, cells: Cells, rows: data.Rows) -> None:
-        self.rows, self.initial = rows, rows.weights.clone()
+        self.rows = rows  # the cells' shares take the place of any class weights
         self.cell_of = torch.zeros(cells.count, dtype=torch.long)
         for cell, indices in enumerate(cells.rows):
             self.cell_of[indices] = cell
@@ -93,7 +94,7 @@ class GroupDro:
     def set_shares(self, shares: Tensor) -> None:
         """`shares` has each cell's share of the loss."""
         self.shares = shares
-        self.rows.weights.copy_(self.initial * (shares / self.sampled)[self.cell_of])
+        self.rows.weights.copy_((shares / self.sampled)[self.cell_of])
 
     def watch(self, model: Classifier) -> torch.utils.hooks.RemovableHandle:
         def remember(head: Any, inputs: Any, logits: Tensor) -> None:

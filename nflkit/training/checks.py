@@ -24,12 +24,11 @@ def check(
 ) -> dict[str, str]:
     """`stress` has the accuracies with the feature removed and inserted, unless only groups can test it."""
     correct = [example.label == predicted for example, predicted in zip(test, predictions, strict=True)]
-    moved = {change: stress[change] for change in ("removed", "inserted") if stress and stress[change] is not None}
-    if moved:
-        change = min(moved, key=moved.__getitem__)
-        cost = fmean(correct) - moved[change]
-        verdict = "failed" if cost > _MOST_COST else "worked"
-        reason = f"With it {change}, accuracy falls by {100 * max(0.0, cost):.1f} points."
+    if stress and stress["cost"] is not None:
+        verdict = "unknown" if len(test) < _FEWEST_ROWS else "failed" if stress["cost"] > _MOST_COST else "worked"
+        reason = (
+            f"Moving it in {len(test):,} test rows costs {100 * max(0.0, stress['cost']):.1f} points of mean recall."
+        )
     else:
         verdict, reason = _by_groups(feature, test, correct, labels)
     advice = ""

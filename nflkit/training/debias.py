@@ -84,6 +84,8 @@ def _choose(job: Job, examples: Sequence[Example]) -> Plan:
     groups = groups_of(grouped, examples, str(job.runtime.device))
     cells = Cells(groups, [example.label for example in examples])
     has_every_label = cells.labels == {example.label for example in examples}
+    if has_every_label and not cells.is_complete:
+        _log.warning("some groups lack some labels, and no balancing can undo that part of the tie: add such rows")
     if has_every_label and (asked or sum(cells.sizes) >= _SMALLEST_SAMPLE):
         way = "reweight" if job.source else asked or "subsample"  # DFR has no epochs to draw samples for
     elif not asked and all(feature.is_in_text for feature in grouped):

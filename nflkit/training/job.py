@@ -13,6 +13,7 @@ from nflkit import data
 from nflkit.errors import UserError, import_extra
 from nflkit.models.checkpoint import Pretrained, open_model
 from nflkit.nfl import FROZEN_ENCODER, Classifier
+from nflkit.runs.json_files import is_before_format_3, read_record
 from nflkit.runs.run import Run, describe, finished_metrics, open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import Settings, epochs_for
@@ -76,6 +77,11 @@ def _can_be_read_again(settings: Settings) -> bool:
     return can_be_read_again(settings.data, settings.test, settings.validation)
 
 
+def file_format(settings: Settings, begun: dict[str, Any] | None) -> FileFormat:
+    """How to read the files. `begun` is the record of the run that is resumed, or that DFR starts from."""
+    return FileFormat.of(settings)._replace(as_before_format_3=is_before_format_3(begun))
+
+
 def _make_job(settings: Settings, folder: Path, runtime: Runtime, dataset: Dataset | None) -> Job:
     saved = runtime.processes.on_first(lambda: run_folder.saved_record(folder))
     if saved:
@@ -85,12 +91,8 @@ def _make_job(settings: Settings, folder: Path, runtime: Runtime, dataset: Datas
 
     # DFR splits as its source did, or it would test on rows that its encoder learnt from.
     seed = source.settings.seed if source else settings.seed
-    load = partial(load_dataset, settings.data, settings.test, seed=seed, validation=settings.validation)
-    if dataset is None:
-        dataset = load(FileFormat.of(settings))
-        if saved and saved["format"] < 3 and saved["labels"] != dataset.labels and _can_be_read_again(settings):
-            # Earlier releases took a ClassLabel's numbers, and a list of one label, as they were written.
-            dataset = load(FileFormat.of(settings)._replace(labels_are_classes=True))
+    form = file_format(settings, read_record(source.folder) if source else saved)
+    dataset = dataset or load_dataset(settings.data, settings.test, form, seed, settings.validation)
     if source:
         _check_source(source, dataset)
     labels, examples, test = source.labels if source else dataset.labels, dataset.train, dataset.test
@@ -100,7 +102,7 @@ def _make_job(settings: Settings, folder: Path, runtime: Runtime, dataset: Datas
     specs = plant_specs(settings.data, settings.plant)
     plants = parse_plants(specs, dataset.labels)
 
-    base = source.base if source else open_model(settings.model, follows_case=not saved or "follows_case" in saved)
+    base = source.base if source else open_model(settings.model, follows_case=not is_before_format_3(saved))
     longest = base.config.max_length
     max_length = source.max_length if source else settings.max_length or min(512, longest)
     if max_length > longest:

@@ -34,14 +34,19 @@ def stress(
 ) -> dict[str, Any]:
     """Accuracy on all test rows with the feature removed, and with it put into the rows of the labels it avoids.
 
-    A figure is None if no row would change.
+    `cost` is the greater fall in the labels' mean recall, where a rare label counts in full. A figure is None if no
+    row would change.
     """
+
+    costs: list[float] = []
 
     def accuracy_with(edited: dict[int, str]) -> float | None:
         if not edited:
             return None
         new = dict(zip(edited, model.logits(list(edited.values())).argmax(1).tolist(), strict=True))
-        return fmean(new.get(i, predictions[i]) == example.label for i, example in enumerate(test))
+        after = [new.get(i, predicted) for i, predicted in enumerate(predictions)]
+        costs.append(_mean_recall(test, predictions) - _mean_recall(test, after))
+        return fmean(predicted == example.label for predicted, example in zip(after, test, strict=True))
 
     parts = [take_out(feature, example.text) for example in test]
     removed = {i: rest for i, (rest, pieces) in enumerate(parts) if pieces}
@@ -50,4 +55,11 @@ def stress(
         donors = [[Piece(feature.spelling, 0)]]
     takers = [i for i, example in enumerate(test) if model.labels[example.label] not in favoured and i not in removed]
     inserted = {i: put_in(test[i].text, pieces) for i, pieces in zip(takers, cycle(donors), strict=False)}
-    return {"feature": feature.spelling, "removed": accuracy_with(removed), "inserted": accuracy_with(inserted)}
+    figures = {"feature": feature.spelling, "removed": accuracy_with(removed), "inserted": accuracy_with(inserted)}
+    return figures | {"cost": max(costs, default=None)}
+
+
+def _mean_recall(test: Sequence[Example], predictions: Sequence[int]) -> float:
+    rows = Counter(example.label for example in test)
+    right = Counter(e.label for e, predicted in zip(test, predictions, strict=True) if e.label == predicted)
+    return fmean(right[label] / count for label, count in rows.items())
