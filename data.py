@@ -167,7 +167,7 @@ class Rows(NamedTuple):
     labels: Tensor  # [N]
     weights: Tensor  # [N] how much each row counts
     offsets: Tensor  # [N, C] added to the logits in training; --debias puts a shortcut's own logits here
-    by_epoch: Sequence[Sequence[int]] = ()  # if given, each epoch learns from only these rows, the same number in each
+    by_epoch: Sequence[Sequence[int]] = ()  # for subsampling: each epoch's own rows, the same number in each
 
     def used_in(self, epoch: int) -> Sequence[int]:
         return self.by_epoch[epoch] if self.by_epoch else range(len(self.tokens))

@@ -90,6 +90,7 @@ def make_batch(
 ) -> tuple[Batch | Tensor, Targets]:
     """The rows at these indices, on the device."""
     indices, weights = runtime.my_share(indices, batch_size)  # in a single process: all N rows, each weighing 1 / N
+    # runtime.pack is data.pack, with the widths that suit the device.
     inputs = runtime.pack([rows.tokens[i] for i in indices]) if features is None else features[indices]
     targets = Targets(rows.labels[indices], weights * rows.weights[indices], rows.offsets[indices])
     return runtime.send(inputs), runtime.send(targets)
@@ -136,20 +137,21 @@ def fit(
 ) -> dict[str, Any]:
     """Train the model (Appendix A), and leave it as it was after its best epoch. Returns each epoch's figures.
 
-    The `train_loss` includes NFL-CO's penalty, but not NFL-CP's. A tracker is optional. It shows a progress bar, and
-    saves the training so that a stopped one can go on.
+    The `train_loss` includes NFL-CO's penalty, but not NFL-CP's. A tracker is optional, and nothing in the paper
+    needs one. It shows a progress bar, and saves the training so that a stopped one can go on.
     """
     runtime.place(model)  # moves it to the device
     train_features = validation_features = None
-    if settings.method == "nfl-f":  # its encoder never changes, so each text is encoded only once
-        train_features = runtime.map_texts(model.eval().features, train_rows.tokens, description="encoding")
+    if settings.method == "nfl-f":  # its encoder never changes, so each text is encoded only once, in batches
+        model.eval()
+        train_features = runtime.map_texts(model.features, train_rows.tokens, description="encoding")
         validation_features = runtime.map_texts(model.features, validation_rows.tokens)
     trainer, progress = Trainer(model, settings, runtime), Progress()
     # This is trainer.step itself. Only with --cuda-graphs does a GPU record the step once and then replay it.
     take_step = runtime.graphed(trainer.step, trainer.optimizer)
     steps_per_epoch = math.ceil(len(train_rows.used_in(epoch=0)) / settings.batch_size)
     steps = settings.epochs * steps_per_epoch
-    if tracker:  # if a training was stopped, this puts its weights, optimizer and progress back
+    if tracker:  # if a training was stopped, this changes these three back to what they were then
         tracker.start(model, trainer.optimizer, progress, steps)
 
     for epoch in range(len(progress.history), settings.epochs):
@@ -163,8 +165,8 @@ def fit(
             inputs, targets = make_batch(train_rows, train_features, indices, settings.batch_size, runtime)
             progress.loss_sum += take_step(inputs, targets)
             progress.step += 1
-            if tracker:
-                tracker.end_step(indices)  # group DRO, which is not in the paper, also reweights these rows here
+            if tracker:  # it moves the bar, and saves on Ctrl-C; only --debias-by dro has a use for the indices
+                tracker.end_step(indices)
 
         # Under torchrun each process has its own sum of losses. In a single process, their mean is just that sum.
         train_loss = runtime.processes.mean(float(progress.loss_sum)) / steps_per_epoch
@@ -173,7 +175,7 @@ def fit(
         progress.loss_sum = 0.0
         if best_epoch(progress.history) == epoch + 1:
             progress.best_weights = {name: p.detach().to("cpu", copy=True) for name, p in model.trained().items()}
-        if tracker:
+        if tracker:  # it prints the epoch's figures, and saves
             tracker.end_epoch()
 
     for name, parameter in model.trained().items():

@@ -43,6 +43,7 @@ _SETTINGS = ("preset", "model", "limit", "max_length", "epochs", "prompt_epochs"
 _SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _OF_THE_PAPER = [tables.table2, tables.table3, tables.table4, tables.table5, tables.table6, tables.table7]
 _OF_THE_PAPER += [tables.figure1, tables.figure3, tables.figure4, tables.figure5, tables.ranks, tables.debias]
+_OF_THE_PAPER += [tables.pictures]
 _TRIALS = [preset_trials.demo, preset_trials.yardstick, preset_trials.candidates, preset_trials.sizes]
 _TRIALS += [shortcut_trials.audits, shortcut_trials.news, shortcut_trials.emotions]
 _TRIALS += [shortcut_trials.harm, shortcut_trials.reliance, length_control.lengths]
@@ -119,7 +120,7 @@ def _checked_items(asked: list[str], study: Study) -> list[str]:
     """The items to make. A mistake should not wait for hours of training."""
     offered = _ITEMS if study.shelf else [function.__name__ for function in _OF_THE_PAPER]
     possible = [item for item in offered if "amazon" in study.files or not item.startswith("figure")]
-    items = asked or [item for item in possible if item != "ranks"]  # Table 7 holds the ranks
+    items = asked or [item for item in possible if item not in ("ranks", "pictures")]  # other tables hold these
     if not study.shelf:
         possible.append("demo")  # its corpus is bundled, but it is made only when asked for
     if wrong := [item for item in items if item not in possible]:

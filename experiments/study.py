@@ -118,11 +118,11 @@ class Study:
         """One for each seed."""
         return [self.figures(*self.plan(data, system, seed, **changes)) for seed in self.seeds]
 
-    def accuracies(self, system: str, **changes: Any) -> dict[str, float]:
-        """Amazon's, as means over the seeds."""
-        metrics = self.metrics("amazon", system, **changes)
+    def accuracies(self, system: str, data: str = "amazon", **changes: Any) -> dict[str, float]:
+        """The means over the seeds."""
+        metrics = self.metrics(data, system, **changes)
         if any(m["robust_accuracy"] is None for m in metrics):
-            raise UserError("no Amazon test row holds a planted word: give more rows")
+            raise UserError(f"no {paper.DATA_SETS[data]} test row holds a planted word: give more rows")
         return {key: fmean(m[key] for m in metrics) for key in ("biased_accuracy", "robust_accuracy")}
 
     def remember(self, data: str, system: str, seed: int, what: str, measure: Callable[[], Any]) -> Any:

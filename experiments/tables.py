@@ -116,14 +116,18 @@ def _measure_ranks(study: Study, data: str, seed: int) -> dict[str, list[str]]:
     }
 
 
+def _ranks_by_seed(study: Study, data: str) -> list[dict[str, list[str]]]:
+    return [
+        study.remember(data, "finetune", seed, "ranks", partial(_measure_ranks, study, data, seed))
+        for seed in study.seeds
+    ]
+
+
 def ranks(study: Study) -> str:
     """The rank of each planted word, by the paper's detector and by the audit"""
     rows = [["word", "detector's rank, by seed", "audit's rank, by seed"]]
     for data in study.planted:
-        found = [
-            study.remember(data, "finetune", seed, "ranks", partial(_measure_ranks, study, data, seed))
-            for seed in study.seeds
-        ]
+        found = _ranks_by_seed(study, data)
         for word in paper.PLANTED[data]:
             rows.append([word, *(", ".join(seed[word][i] for seed in found) for i in (0, 1))])
     return markdown(rows)
@@ -193,3 +197,20 @@ def figure5(study: Study) -> str:
     for name, sweep in results.items():
         rows.append([name, *(" / ".join(spread([share]) for share in both.values()) for both in sweep.values())])
     return f"![accuracy by λ](lambdas.png)\n\n{markdown(rows)}"
+
+
+def pictures(study: Study) -> str:
+    """Table 5 and the planted words' ranks, as pictures"""
+    systems = study.among(("finetune", "nfl-co", "nfl-cp", "ideal"))
+    accuracies = {
+        paper.DATA_SETS[data]: {paper.SYSTEMS[s][0]: study.accuracies(s, data) for s in systems}
+        for data in study.planted
+    }
+    plots.by_encoder(accuracies, study.out / "accuracy.png")
+    places: dict[str, dict[str, list[float]]] = {"the paper's detector": {}, "the audit": {}}
+    for seed in (seed for data in study.planted for seed in _ranks_by_seed(study, data)):
+        for word, cells in seed.items():
+            for ranking, cell in zip(places.values(), cells, strict=True):
+                ranking.setdefault(word, []).extend([int(cell.split()[0])] if " of " in cell else [])
+    plots.ranks(places, study.out / "ranks.png")
+    return "![accuracy by system](accuracy.png)\n\n![ranks of the planted words](ranks.png)"

@@ -177,3 +177,10 @@ def test_a_given_rate_spares_the_frozen_encoders_and_adds_a_baseline_at_the_pres
     output(reproduce, "table5", *scale, "--data", "jigsaw", "--lr", 0.5e-3, "--batch-size", 20, "--systems", *systems)
     saved = [json.loads(Path(f"out/quick/jigsaw/{s}/seed-0/run.json").read_text())["settings"] for s in systems]
     assert [(s["lr"], s["batch_size"]) for s in saved] == [(0.5e-3, 20), (3e-5, 20), (1e-2, 8)]
+
+
+def test_the_pictures_are_drawn_from_the_ledger(scale, output):
+    argv = ("pictures", *scale, "--data", "jigsaw", "--systems", "finetune", "--ledger", "kept.jsonl")
+    output(reproduce, *argv)
+    output(reproduce, *argv, "--out", "elsewhere")
+    assert sorted(path.name for path in Path("elsewhere").rglob("*.*n*")) == ["accuracy.png", "ranks.png"]

@@ -1,7 +1,7 @@
 """The paper's figures: t-SNE before and after (1 and 4), accuracy by encoder (3) and by λ (5)."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -153,3 +153,13 @@ def by_lambda(results: Mapping[str, Mapping[float, Accuracies]], path: Path) -> 
                 ax.plot([f"{lam:g}" for lam in sweep], values, style, color=colour, label=kind)
             ax.set(title=method, xlabel="λ", ylabel="accuracy (%)")
             ax.legend(frameon=False)
+
+
+def ranks(places: Mapping[str, Mapping[str, Sequence[float]]], path: Path) -> None:
+    """Where each ranking puts each planted word, from {ranking: {word: its rank with each seed}}."""
+    with _figure(path, len(places), 4.2, 2.2) as (_, axes):
+        for ax, (ranking, words) in zip(axes, places.items(), strict=True):
+            for word, by_seed in words.items():
+                ax.scatter(by_seed, [printable(word)] * len(by_seed), color=_COLOURS[1], alpha=0.6)
+            ax.set(title=ranking, xscale="log", xlim=(0.7, 5000), xlabel="rank (1 is the most suspect)")
+            ax.margins(y=0.3)
