@@ -31,7 +31,7 @@ class Study:
     runtime: Runtime
     ledger: Ledger
     files: dict[str, list[str] | None]  # each data set's training and test file, or None to download it
-    shelf: Path | None  # the folder that docs/results.md calls $DATA
+    shelf: Path | None  # the folder that experiments/README.md calls $DATA
     seeds: Sequence[int]
     lambdas: Sequence[float]
     encoders: Sequence[str]

@@ -4,7 +4,7 @@ import pytest
 
 from conftest import MINILM, ROOT, program_of, real_model
 
-PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "corpus/README.md", ROOT / "experiments/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_walkthrough_runs_and_nfl_beats_fine_tuning_at_its_end(tiny):
