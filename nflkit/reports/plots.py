@@ -162,4 +162,5 @@ def ranks(places: Mapping[str, Mapping[str, Sequence[float]]], path: Path) -> No
             for word, by_seed in words.items():
                 ax.scatter(by_seed, [printable(word)] * len(by_seed), color=_COLOURS[1], alpha=0.6)
             ax.set(title=ranking, xscale="log", xlim=(0.7, 5000), xlabel="rank (1 is the most suspect)")
+            ax.set_xticks([1, 10, 100, 1000], ["1", "10", "100", "1,000"])
             ax.margins(y=0.3)
