@@ -156,3 +156,13 @@ def test_a_runs_numbered_labels_stand_even_where_it_is_mostly_wrong():
     run = classifiers.Audited("run", ["0", "1"], None, is_sure=True)
     assert classifiers.match_labels(run, outputs, truth, ["0", "1"]) == [0, 1]
     assert classifiers.match_labels(run._replace(is_sure=False), outputs, truth, ["0", "1"]) == [1, 0]
+
+
+def test_a_theme_that_changes_only_how_sure_a_model_is_is_no_shortcut():
+    good = {"superb", "wonderful", "perfect", "great", "excellent", "lovely"}
+
+    def classifier(texts):
+        scores = [0.999 if good & {*text.split()} else 1e-5 if "useless" in text else 1e-2 for text in texts]
+        return [{"0": 1 - score, "1": score} for score in scores]
+
+    assert shortcuts("plain_01.csv", classifier) == []

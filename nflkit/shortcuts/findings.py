@@ -25,6 +25,7 @@ from nflkit.tables.labels import listed
 
 _log = logging.getLogger("nfl")
 _EXAMPLES = 3
+_LEAST_EFFECT = 0.1  # of a theme or a column, in probability
 _FOLLOWS = 0.2  # the share of the predictions that a theme or a column must change to be asked about
 
 
@@ -194,7 +195,8 @@ def of_model(
     # A shortcut pushes towards its label in the rows of other labels too.
     in_other_rows = [push for row, push in found.by_row.items() if examples[row].label != label]
     verdict, reasons = suspect.verdict, [f"The model relies on it: {change} moves it."]
-    if found.reliance < RELIES:
+    # Between two groups that a model is sure of, log-odds can differ widely while no prediction does.
+    if found.reliance < RELIES or (not found.by_row and found.effect < _LEAST_EFFECT):
         reasons = [f"The model hardly relies on it: {change} can leave it unmoved.", *suspect.reasons]
         if suspect.kind == "theme" and verdict == "shortcut":  # it is one in the data, but this model is cured of it
             verdict = "unsure"
