@@ -140,6 +140,10 @@ def why_it_abstains(found: Audit) -> str:
     ) + ("" if found.has_names else "; names for the labels, in place of numbers, would help")
 
 
+def why_no_themes(found: Audit) -> str:
+    return f"themes were not looked for, so a source of rows would go unseen: {found.no_themes}"
+
+
 def questions(suspects: Sequence[Suspect]) -> list[Suspect]:
     """The features that go far to decide the label, and that only the user can judge."""
     return [suspect for suspect in suspects if suspect.splits and suspect.verdict == "unsure"]

@@ -147,7 +147,7 @@ def _audit_model(
 def _notes(found: data_audit.Audit, rows: Sequence[data.Example]) -> list[str]:
     notes = [] if found.score_fits else [data_audit.why_it_abstains(found)]
     if found.no_themes:
-        notes.append(f"themes were not looked for, so a source of rows would go unseen: {found.no_themes}")
+        notes.append(data_audit.why_no_themes(found))
     if found.set_aside:
         notes.append(f"columns that seem only to restate the label were set aside: {listed(found.set_aside)}")
     if duplicates := len(rows) - len(found.kept):

@@ -40,14 +40,14 @@ class Predictions:
 
     def words_of_mistakes(self) -> list[Suspect]:
         """The words whose rows lean most to one prediction, beyond what their true labels explain."""
-        residuals, labels = self.of(self.sample).clone(), self.labels[self.sample]
+        residuals, labels = self.of(self.sample), self.labels[self.sample]
         for label in np.unique(labels):
             residuals[labels == label] -= residuals[labels == label].mean(0)
         words = sorted((s for s in self.found.suspects if s.kind == "word"), key=lambda s: -len(s.rows))[:_FREQUENT]
-        leans = []
+        leans, variance = [], residuals.var(0)
         for word in words:
             own = residuals[torch.from_numpy(np.isin(self.sample, word.rows))]
-            z = (own.sum(0) / (max(1, len(own)) * residuals.var(0) + 1e-12).sqrt()).max().item()
+            z = (own.sum(0) / (max(1, len(own)) * variance + 1e-12).sqrt()).max().item()
             leans.append(z if len(own) >= 5 else 0.0)
         return [words[i] for i in np.argsort(leans)[::-1][:_MOST_WORDS] if leans[i] >= 3]
 

@@ -16,7 +16,7 @@ from nflkit.shortcuts.candidates import Candidate
 from nflkit.shortcuts.features import parse_feature
 from nflkit.shortcuts.scoring import Scorer
 from nflkit.shortcuts.sentence_encoder import ALIKE, SentenceEncoder
-from nflkit.shortcuts.token_index import distinct
+from nflkit.shortcuts.token_index import END, distinct
 
 _MOST_LABELS, _FEWEST_ROWS = 30, 30  # only the largest labels get themes
 _LEANING_WORDS, _SPELT_WORDS = 400, 10
@@ -85,7 +85,7 @@ def _candidate(words: Sequence[str], scorer: Scorer) -> Candidate:
     feature, index = parse_feature("theme:" + ",".join(words)), scorer.index
     is_member = np.zeros(len(index.tokens), dtype=bool)
     is_member[[index.id_of(word) for word in feature.words]] = True
-    is_member[0] = False  # the id of a word that no text has
+    is_member[END] = False  # the id of a word that no text has
     for token in scorer.contractions:
         is_member[token] = not feature.words.isdisjoint(index.tokens[token].split("'"))
     rows = distinct(index.rows[is_member[index.ids]])

@@ -141,7 +141,7 @@ def _shortcuts(job: Job, examples: Sequence[Example]) -> list[str]:
     if not found.score_fits and not shortcuts:
         _log.info(f"the audit abstains: {data_audit.why_it_abstains(found)}")
     if found.no_themes:
-        _log.warning(f"themes were not looked for, so a source of rows would go unseen: {found.no_themes}")
+        _log.warning(data_audit.why_no_themes(found))
     if all(s.kind != "theme" for s in shortcuts) and (asked := data_audit.questions(found.suspects)):
         _log.warning(
             f"{' and '.join(s.word for s in asked[:4])} may be where a label's rows came from, or what the label means."
