@@ -15,7 +15,7 @@ from pathlib import Path
 from nflkit import cli
 from nflkit.errors import UserError
 from nflkit.models.checkpoint import open_model
-from nflkit.reports import audit_page, audit_summary
+from nflkit.reports import audit_page, audit_summary, pages
 from nflkit.runs import Run, open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import DEFAULT_MODEL, FILE_SETTINGS, as_flags
@@ -64,7 +64,7 @@ def run_command(args: argparse.Namespace) -> None:
     """What audit.py and `neighbors.py --detect --data` both do. The second has no --classifier or --report."""
     name, page = getattr(args, "classifier", None), getattr(args, "report", None)
     if page:
-        audit_page.check_target(page)
+        pages.check_target(page, "audit")
     run, runtime = open_run(args.run) if args.run else None, Runtime(args.device, args.precision)
     source, form = args.data, FileFormat.of(args)
     if run and source not in DEFAULT_PLANTS:

@@ -20,8 +20,9 @@ from nflkit import cli
 from nflkit.cli import is_read
 from nflkit.errors import UserError
 from nflkit.predictor import Predictor
-from nflkit.reports import metrics_tables
-from nflkit.runs import open_run
+from nflkit.reports import metrics_tables, pages
+from nflkit.reports.comparison import Evaluation, write_report
+from nflkit.runs import Run, open_run
 from nflkit.runtime import Runtime
 from nflkit.shortcuts.features import parse_feature
 from nflkit.tables.datasets import FileFormat
@@ -30,6 +31,7 @@ from nflkit.tables.table import Table, cell
 from nflkit.terminal import printable
 from nflkit.text import clean_spelling
 from nflkit.training.evaluation import evaluate, read_test_rows
+from nflkit.training.ranking import Result
 
 _log = logging.getLogger("nfl")
 
@@ -43,27 +45,40 @@ def make_parser() -> cli.Parser:
     parser.add_argument("--json", action="store_true", help="print or write a JSON list")
     parser.add_argument("--evaluate", action="store_true", help="measure the run on the labelled rows of --data")
     parser.add_argument("--watch", nargs="+", metavar="FEATURE", help="with --evaluate: test these features too")
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="with --evaluate: also write a page")
     parser.add_argument("--export", metavar="FOLDER", help="write the model as transformers loads it")
     parser.add_file_flags()
     return parser
 
 
-def evaluate_runs(args: argparse.Namespace) -> None:
-    runs, runtime = [open_run(folder) for folder in args.run], Runtime(args.device, args.precision)
-    watch = [clean_spelling(spelling, "--watch") for spelling in args.watch or ()]
+def evaluations(
+    runs: Sequence[Run], source: str | Table, form: FileFormat, watch: Sequence[str], runtime: Runtime
+) -> list[Evaluation]:
+    watch = [clean_spelling(spelling, "--watch") for spelling in watch]
     for spelling in watch:
         parse_feature(spelling)  # a mistake should not wait for the predictions
-    tests = read_test_rows(args.data, FileFormat.of(args), runs)
-    results = [
-        {"run": str(run.folder)} | evaluate(run, test, runtime, watch, beside=runs)
-        for run, test in zip(runs, tests, strict=True)
-    ]
+    found, name = [], str(source.path) if isinstance(source, Table) else source
+    for run, test in zip(runs, read_test_rows(source, form, runs), strict=True):
+        metrics, shown = evaluate(run, test, runtime, watch, beside=runs)
+        result = Result(str(run.folder), name, [run.folder], [shown], cancels=bool(run.metrics["cancelled"]))
+        found.append(Evaluation({"run": str(run.folder)} | metrics, result))
+    return found
+
+
+def evaluate_runs(args: argparse.Namespace) -> None:
+    runs, runtime = [open_run(folder) for folder in args.run], Runtime(args.device, args.precision)
+    if args.report:
+        pages.check_target(args.report)
+    results = evaluations(runs, args.data, FileFormat.of(args), args.watch or (), runtime)
     if args.json:
         print(json.dumps(results, indent=2))
     elif len(runs) == 1:
         print(metrics_tables.describe(results[0], runs[0], by_class=True))
     else:
         print(metrics_tables.side_by_side(results, runs))
+    if args.report:
+        write_report(args.report, results)
+        _log.info(f"wrote {args.report}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -75,8 +90,8 @@ def main(argv: Sequence[str] | None = None) -> None:
                 raise UserError("--evaluate needs --data FILE, and takes no texts, --export or --out")
             evaluate_runs(args)
             return
-        if args.watch:
-            raise UserError("--watch goes with --evaluate")
+        if args.watch or args.report:
+            raise UserError(f"{'--watch' if args.watch else '--report'} goes with --evaluate")
         if len(args.run) > 1:
             _log.warning(f"only --evaluate takes several runs, so this uses the last: {args.run[-1]}")
         args.run = args.run[-1]

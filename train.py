@@ -26,10 +26,10 @@ from nflkit.reports.training_summary import print_report
 from nflkit.runtime import Runtime
 from nflkit.settings import DEFAULT_MODEL, METHODS, PRESETS, WAYS, Settings, make_settings, warn_of_unused
 from nflkit.tables.datasets import Dataset
-from nflkit.training import dfr
+from nflkit.training import dfr, two_stages
 from nflkit.training.dfr import dfr_settings
-from nflkit.training.job import open_job
-from nflkit.training.preparation import finish, prepare
+from nflkit.training.job import Job, open_job
+from nflkit.training.preparation import Prepared, finish, prepare
 from nflkit.training.tracker import Tracker, tracking
 
 
@@ -183,6 +183,15 @@ def fit(
     return {"best_epoch": best_epoch(progress.history), "history": progress.history}
 
 
+def learn(job: Job, prepared: Prepared) -> tuple[Classifier, dict[str, Any]]:
+    """A new model, fitted to the prepared rows, and its epochs' figures."""
+    settings = prepared.settings  # with the defaults that depend on the rows filled in
+    torch.manual_seed(settings.seed)
+    model = job.new_classifier()
+    with tracking(job, prepared, model) as tracker:
+        return model, fit(model, prepared.train_rows, prepared.validation_rows, settings, job.runtime, tracker)
+
+
 def train(
     settings: Settings,
     out: str | Path | None = None,
@@ -197,15 +206,51 @@ def train(
         choose = data.unbiased if settings.unbiased or settings.method == "dfr" else data.plant
         # A tenth of the chosen rows is held out for validation, so a biased run picks its epoch with no unbiased row.
         prepared = prepare(job, choose(job.examples, job.plants, settings.seed))
-        settings = prepared.settings  # with the defaults that depend on the rows filled in
         if settings.method == "dfr":
             model, details = dfr.fit(job, prepared.train_rows)
+        elif settings.method == "jtt":  # this baseline and the next are not in the paper
+            model, details = two_stages.jtt(job, prepared, learn)
+        elif settings.method == "afr":
+            model, details = two_stages.afr(job, prepared, learn)
         else:
-            torch.manual_seed(settings.seed)
-            model = job.new_classifier()
-            with tracking(job, prepared, model) as tracker:
-                details = fit(model, prepared.train_rows, prepared.validation_rows, settings, job.runtime, tracker)
+            model, details = learn(job, prepared)
         return job.folder, finish(job, prepared, model, details)  # tests the model, and saves it
+
+
+def add_shared_flags(parser: cli.Parser) -> None:
+    """The flags that compare.py has too."""
+    add = parser.add_argument_group("model and rows").add_argument
+    add("--model", metavar="NAME|FOLDER", help=f"a pretrained encoder (default: {DEFAULT_MODEL})")
+    add("--validation", metavar="FILE", help="the rows that pick the best epoch (default: 10%% of the training rows)")
+    add(
+        "--plant",
+        nargs="+",
+        metavar="WORD=LABEL[:SHARE]",
+        help="drop training rows until p(LABEL | WORD) is SHARE, by default 1; or none\n"
+        "(default: the paper's words for a named data set, none for a file)",
+    )
+    add("--limit", type=int, metavar="N", help="at most N training and N test rows, drawn before planting")
+    parser.add_file_flags()
+
+    add = parser.add_argument_group("training (defaults come from the preset)").add_argument
+    add("--preset", choices=list(PRESETS), default="practical", help="practical (default) learns in few steps")
+    add("--epochs", type=int, metavar="N", help="passes over the rows; the best is kept (default: more for few rows)")
+    add("--batch-size", type=int, metavar="N", help="texts in a step, over all processes")
+    add("--lambda", type=float, dest="lam", metavar="X", help="the weight of the penalty of NFL-CO, NFL-CP or AFR")
+    add("--prompts", type=int, metavar="N", help="NFL-PT's keys and values in each layer")
+    add("--head", choices=["roberta", "linear"], help="RoBERTa's two layers, or a single one as in P-tuning v2")
+    add("--max-length", type=int, metavar="N", help="tokens kept of each text (default: 512)")
+    add("--dropout", type=float, metavar="P", help="in the encoder and the head")
+    add("--prompt-dropout", type=float, metavar="P", help="on NFL-PT's prompts")
+    add("--lr", type=float, metavar="X", help="the learning rate of the encoder or the prompts")
+    add("--head-lr", type=float, metavar="X", help="that of the head")
+    add("--bias-lr", type=float, metavar="X", help="that of the encoder's biases and LayerNorms")
+    add("--warmup", type=float, metavar="F", help="the share of the steps in which the rates rise")
+    add("--class-weights", choices=["balanced"], help="make each class count the same, however rare it is")
+    add("--first-epochs", type=int, metavar="N", help="jtt: the epochs of the first model")
+    add("--upweight", type=int, metavar="N", help="jtt: how many times each of its errors counts")
+    add("--gamma", type=float, metavar="X", help="afr: how sharply the hard rows are favoured")
+    parser.machine.add_argument("--cuda-graphs", action="store_true", help="replay each step as a CUDA graph")
 
 
 def make_parser() -> cli.Parser:
@@ -218,9 +263,9 @@ def make_parser() -> cli.Parser:
         metavar="METHOD",
         help="finetune  train everything\nnfl-f     freeze the encoder\nnfl-co    constrain its outputs\n"
         "nfl-cp    constrain its parameters\nnfl-pt    freeze it and tune prompts\n"
-        "dfr       refit a run's head on unbiased rows",
+        "dfr       refit a run's head on unbiased rows\n"
+        "jtt       train twice, repeating the first model's errors\nafr       refit the last layer on the hard rows",
     )
-    add("--model", metavar="NAME|FOLDER", help=f"a pretrained encoder (default: {DEFAULT_MODEL})")
     add("--debias", nargs="+", metavar="FEATURE", help="cancel these words or features, or with auto the audit's")
     add(
         "--debias-by",
@@ -235,40 +280,14 @@ def make_parser() -> cli.Parser:
     add = parser.add_argument_group("data").add_argument
     add("--data", metavar="NAME|FILE", help="demo (the default) or reviews, both bundled; amazon, jigsaw, sst2; a file")
     add("--test", metavar="FILE", help="default: the data set's own, else a seeded 20%% of --data")
-    add("--validation", metavar="FILE", help="the rows that pick the best epoch (default: 10%% of the training rows)")
-    add(
-        "--plant",
-        nargs="+",
-        metavar="WORD=LABEL[:SHARE]",
-        help="drop training rows until p(LABEL | WORD) is SHARE, by default 1; or none\n"
-        "(default: the paper's words for a named data set, none for a file)",
-    )
     add("--unbiased", action="store_true", help="the ideal model: as many rows, nothing planted, the same test groups")
     add("--watch", nargs="+", metavar="FEATURE", help="report the groups of these words or features, without planting")
-    add("--limit", type=int, metavar="N", help="at most N training and N test rows, drawn before planting")
-    parser.add_file_flags()
-
-    add = parser.add_argument_group("training (defaults come from the preset)").add_argument
-    add("--preset", choices=list(PRESETS), default="practical", help="practical (default) learns in few steps")
-    add("--epochs", type=int, metavar="N", help="passes over the rows; the best is kept (default: more for few rows)")
-    add("--batch-size", type=int, metavar="N", help="texts in a step, over all processes")
-    add("--lambda", type=float, dest="lam", metavar="X", help="the weight of the NFL-CO or NFL-CP penalty")
-    add("--prompts", type=int, metavar="N", help="NFL-PT's keys and values in each layer")
-    add("--head", choices=["roberta", "linear"], help="RoBERTa's two layers, or a single one as in P-tuning v2")
-    add("--max-length", type=int, metavar="N", help="tokens kept of each text (default: 512)")
-    add("--dropout", type=float, metavar="P", help="in the encoder and the head")
-    add("--prompt-dropout", type=float, metavar="P", help="on NFL-PT's prompts")
-    add("--lr", type=float, metavar="X", help="the learning rate of the encoder or the prompts")
-    add("--head-lr", type=float, metavar="X", help="that of the head")
-    add("--bias-lr", type=float, metavar="X", help="that of the encoder's biases and LayerNorms")
-    add("--warmup", type=float, metavar="F", help="the share of the steps in which the rates rise")
-    add("--class-weights", choices=["balanced"], help="make each class count the same, however rare it is")
     add("--seed", type=int, metavar="N", help="decides samples, splits, order and dropout (default: 0)")
+    add_shared_flags(parser)
 
     add = parser.add_argument_group("run folder").add_argument
     add("--out", metavar="FOLDER", help="default: out/METHOD, or the next free name")
     add("--resume", action="store_true", help="go on from the saved state; with none, start afresh")
-    parser.machine.add_argument("--cuda-graphs", action="store_true", help="replay each step as a CUDA graph")
     return parser
 
 

@@ -37,7 +37,7 @@ def lengths(study: Study) -> str:
     control = matched_rows(load_examples(source, FileFormat(), 0).train)
 
     def measure(name: str, given: dict[str, Any]) -> dict[str, float]:
-        return {"accuracy": evaluate(study.train(name, given), control, study.runtime)["accuracy"]}
+        return {"accuracy": evaluate(study.train(name, given), control, study.runtime).metrics["accuracy"]}
 
     rows = [["system", "with the word", "without it", "the word's cost"]]
     for system in study.among(("recipe", "finetune", "nfl-cp", "nfl-pt")):

@@ -66,6 +66,20 @@ def candidates(study: Study) -> str:
     return markdown(rows)
 
 
+def small_candidates(study: Study) -> str:
+    """The candidates for the small model, on held-out training rows"""
+    train, test = tuning.split(load_examples(study.file("amazon_train.csv"), FileFormat(), 0).train)
+    common = _held_out(study, "tuning", train, test) | {"plant": tuning.SMALL_PLANTS, "model": study.small_model}
+    rows = [["method", "changes", "accuracy", *ACCURACIES]]
+    for method in study.among([*tuning.SMALL_CHANGES]):
+        for i, changes in enumerate(tuning.SMALL_CHANGES[method]):
+            name, given = f"tuning/small-{method}-{i}", common | changes | {"method": method}
+            metrics = [study.figures(f"{name}/seed-{seed}", given | {"seed": seed}) for seed in study.seeds]
+            flags = " ".join(map(str, as_flags(changes)))
+            rows.append([method, flags, spread(m["accuracy"] for m in metrics), *accuracy_cells(metrics)])
+    return markdown(rows)
+
+
 def _presets_differ(method: str, rows: int) -> bool:
     new, old = make_settings(method), make_settings(method, "practical-1")
     return replace(new, preset=old.preset, epochs=epochs_for(new, rows)) != old

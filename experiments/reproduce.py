@@ -17,6 +17,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+import answers
 import length_control
 import paper
 import preset_trials
@@ -40,6 +41,7 @@ _SCALES: dict[str, dict[str, Any]] = {
     "quick": {"preset": "practical", "seeds": [0], "lambdas": [1.0, 100.0, 15_000.0], "limit": 2000, "max_length": 64},
 }
 _SETTINGS = ("preset", "model", "limit", "max_length", "epochs", "prompt_epochs", "batch_size", "lr")
+_SYSTEMS = [*paper.SYSTEMS, "jtt", "afr", "named"]
 _SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _OF_THE_PAPER = [tables.table2, tables.table3, tables.table4, tables.table5, tables.table6, tables.table7]
 _OF_THE_PAPER += [tables.figure1, tables.figure3, tables.figure4, tables.figure5, tables.ranks, tables.debias]
@@ -48,6 +50,7 @@ _TRIALS = [preset_trials.demo, preset_trials.yardstick, preset_trials.candidates
 _TRIALS += [shortcut_trials.audits, shortcut_trials.news, shortcut_trials.emotions]
 _TRIALS += [shortcut_trials.harm, shortcut_trials.reliance, length_control.lengths]
 _TRIALS += [source_trials.sources, source_trials.defaults, source_trials.topics, source_trials.aside]
+_TRIALS += [preset_trials.small_candidates, answers.answers, answers.ways]
 _ITEMS: dict[str, Callable[[Study], str]] = {function.__name__: function for function in _OF_THE_PAPER + _TRIALS}
 _log = logging.getLogger("nfl")
 
@@ -64,7 +67,7 @@ def _parser() -> cli.Parser:
     add = parser.add_argument_group("scale (default: the paper's)").add_argument
     add("--quick", action="store_true", help="the practical preset, one seed, three λ, 2,000 rows of 64 tokens")
     add("--short", type=Path, metavar="DATA", help="the practical preset, on short rows of docs/results.md's files")
-    add("--systems", nargs="+", choices=[*paper.SYSTEMS, "named"], metavar="NAME", help="only these rows of a table")
+    add("--systems", nargs="+", choices=_SYSTEMS, metavar="NAME", help="only these systems of a table")
     add("--small-model", default=_SMALL_MODEL, metavar="MODEL", help="the encoder of the trials beyond the paper")
     add("--preset", choices=list(PRESETS))
     add("--seeds", nargs="+", type=int, metavar="N")

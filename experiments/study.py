@@ -9,14 +9,15 @@ from typing import Any
 
 import paper
 from ledger import Ledger
+from nflkit.comparing import compare_systems, parse_system
 from nflkit.errors import UserError
 from nflkit.files import digest
 from nflkit.neighbors import Analysis
 from nflkit.runs import Run, open_run
 from nflkit.runtime import Runtime
+from nflkit.series import Planned, train_all
 from nflkit.settings import Settings, as_json, epochs_for, make_settings
 from nflkit.tables.datasets import FileFormat, load_examples, read_labelled
-from nflkit.train import train
 from nflkit.training.evaluation import evaluate
 from nflkit.training.first_release import as_first_meant
 from nflkit.training.run_folder import saved_record
@@ -60,8 +61,7 @@ class Study:
             if given["method"] == "dfr":
                 source = self.plan(given["data_set"], "finetune", given["seed"])
                 given = {**given, "run": self.train(*source).folder}
-            _log.info(f"== {folder}")
-            train(_settings(given), folder, self.runtime, resume=True)
+            train_all([Planned(folder, _settings(given))], self.runtime)
             self.done.add(folder)
         return open_run(folder)
 
@@ -72,11 +72,25 @@ class Study:
             run = self.train(name, given)
             metrics = {"macro_f1": None, "per_class": None} | run.metrics  # the first release had neither
             if test:  # its labels may have other names, in the same order
-                metrics |= evaluate(run, read_labelled(test, FileFormat())[0], self.runtime)
+                metrics |= evaluate(run, read_labelled(test, FileFormat())[0], self.runtime).metrics
             recalls = [figures["recall"] for figures in (metrics["per_class"] or {}).values() if figures["count"]]
             return {key: metrics[key] for key in (*_KEPT, "cancelled")} | {"mean_recall": fmean(recalls or [0])}
 
         inputs = self.inputs_of(name, given) | ({"judged on": identify(test)} if test else {})
+        return self.ledger.remember(name, inputs, measure)
+
+    def compared(self, name: str, system: str, given: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """What `compare.py --json` gives for one system with the small model. `test` is a list of files."""
+        flags = {key: value for key, value in given.items() if key not in ("data", "test")}
+        flags |= {"model": self.small_model}
+
+        def measure() -> list[dict[str, Any]]:
+            rows = (given["data"], given["test"], None)
+            found = compare_systems(*rows, [system], self.seeds, flags, self.out / name, self.runtime)
+            return [{key: one[key] for key in ("accuracy", "macro_f1", "worst_group_accuracy")} for one in found]
+
+        inputs = self.inputs_of(name, flags | parse_system(system) | {"data": given["data"]})
+        inputs |= {"judged on": [identify(test) for test in given["test"]], "seeds": self.seeds}
         return self.ledger.remember(name, inputs, measure)
 
     def _settings_in(self, name: str, given: Mapping[str, Any]) -> Settings:

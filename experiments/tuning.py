@@ -69,6 +69,53 @@ CANDIDATES = {method: [_BASE | change for change in changes] for method, changes
 # text the same features with one seed in three: its biases are too fast for its slow head.
 RULED_OUT = {"nfl-cp": [4]}
 
+# The same budget for each system that is compared on MiniLM. These change the values that were chosen above.
+# Two of the words keep some rows of the other label, since JTT and AFR can learn only from such rows.
+SMALL_PLANTS = ["read=1", "story=1:0.9", "dvd=0", "cd=0:0.9"]
+_FAST = {"batch_size": 16, "lr": 1e-4}
+SMALL_CHANGES: dict[str, list[dict[str, Any]]] = {
+    "finetune": [
+        {},
+        {"batch_size": 16},
+        {"batch_size": 16, "lr": 2e-5},
+        {"batch_size": 16, "lr": 5e-5},
+        _FAST,
+        _SLOW_HEAD,
+    ],
+    "nfl-cp": [
+        {},
+        {"batch_size": 16},
+        _FAST | {"lam": 10},
+        {"batch_size": 16, "lam": 100},
+        {"batch_size": 16, "lam": 100, "bias_lr": 3e-3},
+        _SLOW_HEAD | {"lam": 10},
+    ],
+    "nfl-pt": [
+        {},
+        {"head_lr": 1e-3},
+        {"lr": 3e-2},
+        {"lr": 3e-2, "head_lr": 1e-3},
+        {"lr": 1e-1},
+        {"lr": 3e-2, "prompt_dropout": 0.1},
+    ],
+    "jtt": [
+        {"upweight": 4},
+        {"upweight": 6},
+        {"upweight": 20},
+        {"upweight": 6, "first_epochs": 2},
+        _FAST | {"upweight": 6},
+        _FAST | {"upweight": 20, "first_epochs": 2},
+    ],
+    "afr": [
+        {"gamma": 2, "lam": 0.1},
+        {"gamma": 2, "lam": 0.01},
+        {"gamma": 4, "lam": 0.1},
+        {"gamma": 4, "lam": 1},
+        {"gamma": 10, "lam": 1},
+        _FAST | {"gamma": 4, "lam": 0.1},
+    ],
+}
+
 
 def split(examples: Sequence[data.Example]) -> tuple[list[data.Example], list[data.Example]]:
     """Short rows to plant the words in and train on, and 600 held-out ones to judge by."""

@@ -1,4 +1,4 @@
-"""Everything that a reader of the lesson can skip. `fit`, `Predictor`, `find_neighbors` and `find_shortcuts` lead in.
+"""Everything that a reader of the lesson can skip. The names in `__all__` lead in.
 
 The root's files belong to this package too, and all modules import each other as `nflkit.NAME`. So a user's own
 data.py or train.py cannot take their place.
@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nflkit.api import find_neighbors, find_shortcuts, fit
+    from nflkit.api import compare, evaluate, find_neighbors, find_shortcuts, fit
     from nflkit.errors import UserError
     from nflkit.predictor import Predictor
 
-__all__ = ["Predictor", "UserError", "find_neighbors", "find_shortcuts", "fit"]
+__all__ = ["Predictor", "UserError", "compare", "evaluate", "find_neighbors", "find_shortcuts", "fit"]
 
 # The wheel holds the root's files inside this folder. In a checkout they are one folder up.
 if not Path(__file__).with_name("train.py").exists():

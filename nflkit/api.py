@@ -1,20 +1,25 @@
 """The Python front door. Data may be a path, a data set's name, a pair of lists, a dict of columns or a DataFrame."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from nflkit.comparing import SEEDS, compare_systems
 from nflkit.errors import UserError
 from nflkit.models.checkpoint import open_model
 from nflkit.neighbors import Analysis
+from nflkit.predict import evaluations
+from nflkit.reports.comparison import Comparison, Evaluation
 from nflkit.runs import Run, as_run, open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import DEFAULT_MODEL, FILE_SETTINGS, converted, make_settings
 from nflkit.shortcuts import classifiers, findings
 from nflkit.tables.datasets import FileFormat, load_dataset, load_examples, plant_specs
-from nflkit.tables.in_memory import IN_MEMORY, as_source
+from nflkit.tables.in_memory import IN_MEMORY, as_source, is_table
 from nflkit.text import clean_text
 from nflkit.train import train
 from nflkit.training.dfr import dfr_settings
@@ -46,10 +51,66 @@ def fit(
         data, test, validation = (source or getattr(made, name) for name, source in sources.items())
         earlier = saved_record(Path(begun)) if (begun := made.run or (resume and out)) else None
         dataset = load_dataset(data, test, file_format(made, earlier), seed, validation)
-    gpus = range(torch.cuda.device_count()) if runtime.device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):  # training sets the seed, and the caller's random state should stay
+    with _own_random_state(runtime):
         folder, _ = train(made, out, runtime, resume, dataset)
     return open_run(folder)
+
+
+def _own_random_state(runtime: Runtime) -> AbstractContextManager[None]:
+    """Training sets the seed, and the caller's random state should stay."""
+    return torch.random.fork_rng(range(torch.cuda.device_count()) if runtime.device.type == "cuda" else [])
+
+
+def compare(
+    data: Any,
+    labels: Any = None,
+    *,
+    test: Any = None,
+    validation: Any = None,
+    systems: str | Sequence[str] | None = None,
+    seeds: int | Sequence[int] = SEEDS,
+    out: str | Path | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    cuda_graphs: bool = False,
+    **settings: Any,
+) -> Comparison:
+    """Train and judge several systems, as compare.py does. `test` is one set of rows, or a list of paths or tables."""
+    is_several = isinstance(test, list | tuple) and all(map(_is_path_or_table, test))
+    tests = [as_source(one) for one in (test if is_several else [test]) if one is not None]
+    systems = None if systems is None else converted("systems", systems, tuple[str, ...])
+    seeds = list(seeds) if isinstance(seeds, Iterable) else [seeds]
+    settings = {name: value for name, value in settings.items() if value is not None}
+    source, runtime = as_source(data, labels), Runtime(device, precision, cuda_graphs)
+    with _own_random_state(runtime):
+        return compare_systems(source, tests, as_source(validation), systems, seeds, settings, out, runtime)
+
+
+def _is_path_or_table(data: Any) -> bool:
+    if isinstance(data, Mapping):  # a dict of columns, and not one row
+        return not any(isinstance(value, str) for value in data.values())
+    return isinstance(data, str | os.PathLike) or is_table(data)
+
+
+def evaluate(
+    run: Run | str | Path,
+    data: Any,
+    labels: Any = None,
+    *,
+    watch: str | Sequence[str] = (),
+    device: str = "auto",
+    precision: str = "auto",
+    **file_flags: Any,
+) -> Evaluation:
+    """A run's figures on labelled rows, as `predict.py --evaluate --json` has them."""
+    form, watch = _file_format(file_flags), converted("watch", watch, tuple[str, ...])
+    return evaluations([as_run(run)], as_source(data, labels), form, watch, Runtime(device, precision))[0]
+
+
+def _file_format(flags: dict[str, Any]) -> FileFormat:
+    if unknown := sorted(set(flags) - set(FILE_SETTINGS)):
+        raise UserError(f"there is no option {unknown[0]!r}: the options are the script's flags, such as text_column")
+    return FileFormat(**flags)
 
 
 def find_neighbors(
@@ -97,15 +158,14 @@ def find_shortcuts(
     """
     if run and classifier:
         raise UserError("give either run or classifier, not both")
-    if unknown := sorted(set(file_flags) - set(FILE_SETTINGS)):
-        raise UserError(f"there is no option {unknown[0]!r}: the options are audit.py's flags, such as text_column")
+    form = _file_format(file_flags)
     top, min_count, seed = (converted(*pair, int) for pair in (("top", top), ("min_count", min_count), ("seed", seed)))
     if top < 1 or min_count < 0 or seed < 0:
         raise UserError("top must be 1 or more, and min_count and seed 0 or more")
     ignored = converted("ignore_column", ignore_column, tuple[str, ...])
     plant = None if plant is None else converted("plant", plant, tuple[str, ...])
     source = as_source(data, labels)
-    dataset = load_examples(source, FileFormat(**file_flags), seed)
+    dataset = load_examples(source, form, seed)
     dataset = findings.without_columns(dataset, ignored)
     specs = plant_specs(source if isinstance(source, str) else IN_MEMORY, plant)
     run, runtime, audited = as_run(run) if run else None, Runtime(device, precision), None

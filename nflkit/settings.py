@@ -12,7 +12,7 @@ from typing import Any, get_args, get_type_hints
 from nflkit.errors import UserError
 from nflkit.text import clean_spelling
 
-METHODS = ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt", "dfr")
+METHODS = ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt", "dfr", "jtt", "afr")
 WAYS = ("expert", "edit", "subsample", "reweight", "dro")  # to cancel a feature
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 
@@ -59,6 +59,9 @@ class Settings:
     head: str = "roberta"  # or "linear", the small head of P-tuning v2
     prompt_dropout: float = 0.0
     class_weights: str | None = None  # or "balanced"
+    first_epochs: int = 1  # of JTT's first model
+    upweight: int = 6  # how many times JTT counts each of that model's errors
+    gamma: float = 4.0  # how sharply AFR favours the hard rows
     release: int = 1  # the release that began the run: see training/first_release.py
     defaulted: frozenset[str] = field(default=frozenset(), compare=False, repr=False)  # not given, and not saved
 
@@ -69,16 +72,19 @@ FILE_SETTINGS = ("text_column", "label_column", "encoding", "no_header", "labels
 DATA_SETTINGS = ("data", "test", "validation", *FILE_SETTINGS, "plant", "watch", "limit", "seed")
 
 _SHORT = {"epochs": 2, "lr": 3e-5, "head_lr": 1e-3, "warmup": 0.1, "clip_penalty": False}
+_AFR = {"lam": 0.1}
 _PRACTICAL_1 = {
     "finetune": _SHORT,
     "nfl-f": _SHORT | {"epochs": 50, "dropout": 0.0},
     "nfl-co": _SHORT | {"lam": 10},
     "nfl-cp": _SHORT | {"lam": 1, "bias_lr": 1e-3},
     "nfl-pt": _SHORT | {"epochs": 3, "lr": 1e-2},
+    "jtt": _SHORT,
+    "afr": _SHORT | _AFR,
 }
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     # About 7,000 steps at the paper's sizes. The authors give no rates for NFL-PT; these are ours.
-    "paper": {"nfl-f": {"epochs": 20}, "nfl-pt": {"epochs": 100, "lr": 5e-3, "head_lr": 1e-3}},
+    "paper": {"nfl-f": {"epochs": 20}, "nfl-pt": {"epochs": 100, "lr": 5e-3, "head_lr": 1e-3}, "afr": _AFR},
     # A few hundred steps. experiments/tuning.py has the candidates, and the rule that chose among them.
     "practical": _PRACTICAL_1 | {"nfl-pt": _SHORT | {"lr": 1e-2, "head_lr": 1e-4, "batch_size": 8}},
     # What "practical" meant in the first release. Its stopped runs resume with these values, so they never change.
@@ -102,6 +108,9 @@ _RANGES = {
     "prompt_dropout": (0, 0.99),
     "warmup": (0, 1),
     "fraction": (0.0001, 1),
+    "first_epochs": (1, 100_000),
+    "upweight": (1, 1000),
+    "gamma": (0, 1000),
 }
 
 
@@ -114,7 +123,14 @@ _UNUSED = {  # the settings that make no difference to a method
     "nfl-cp": _OF_PROMPTS,
     "nfl-pt": ("lam", "bias_lr"),
     "dfr": ("lam", *_OF_PROMPTS, "lr", "bias_lr", "model", "max_length", *_OF_TRAINING),
+    "jtt": ("lam", *_OF_PROMPTS),
+    "afr": _OF_PROMPTS,
 }
+_ONLY_OF = {"first_epochs": "jtt", "upweight": "jtt", "gamma": "afr"}
+
+
+def is_used(name: str, method: str) -> bool:
+    return name not in _UNUSED[method] and _ONLY_OF.get(name, method) == method
 
 
 def flag(name: str) -> str:
@@ -135,7 +151,7 @@ def as_flags(values: dict[str, Any]) -> list[object]:
 
 
 def warn_of_unused(method: str, given: Iterable[str]) -> None:
-    if unused := [flag(name) for name in given if name in _UNUSED[method]]:
+    if unused := [flag(name) for name in given if not is_used(name, method)]:
         logging.getLogger("nfl").warning(f"--method {method} makes no use of {', '.join(unused)}")
 
 
@@ -225,6 +241,8 @@ def make_settings(method: str, preset: str = "practical", **given: Any) -> Setti
         raise UserError(f"--debias-by {given['debias_by']} is unknown: choose from {', '.join(WAYS)}")
     if "debias_by" in given and not given.get("debias"):
         raise UserError("--debias-by says how to cancel the features of --debias: add those, or --debias auto")
+    if method in ("jtt", "afr") and given.get("debias"):
+        raise UserError(f"--method {method} weights the rows in its own way: give --debias to another method")
     if "auto" in given.get("debias", ()) and len(given["debias"]) > 1:
         raise UserError("--debias takes either auto or features, not both")
     for name in {"watch", "debias"} & set(given):

@@ -166,12 +166,12 @@ def test_stopping_on_a_narrow_interval_does_not_spoil_it():
 
 
 def test_students_t():
-    assert all(pairs._student_t(n) == pytest.approx(stats.t.ppf(0.975, n), abs=0.01) for n in (4, 8, 12, 100))
+    assert all(pairs.student_t(n) == pytest.approx(stats.t.ppf(0.975, n), abs=0.01) for n in (4, 8, 12, 100))
 
 
 @pytest.mark.parametrize("degrees", [1, 1.5, 2.5])
 def test_students_t_for_few_degrees(degrees):
-    assert pairs._student_t(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=0.03)
+    assert pairs.student_t(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=0.03)
 
 
 @pytest.mark.parametrize(("noise", "seconds", "rounds"), [(0.001, 1e9, 4), (0.3, 0, 2), (0.3, 95, 5)])

@@ -40,7 +40,7 @@ def losses(folder):
 
 @pytest.mark.parametrize(
     ("method", "kind"),
-    [(method, "roberta") for method in ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt")]
+    [(method, "roberta") for method in ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt", "afr")]
     + [("nfl-co", "deberta"), ("nfl-pt", "deberta"), ("nfl-co", "modernbert"), ("nfl-pt", "modernbert")],
 )
 def test_every_method_trains_as_on_the_cpu(flags, method, kind):
@@ -51,6 +51,14 @@ def test_every_method_trains_as_on_the_cpu(flags, method, kind):
         train.main([*argv, *CUDA, "--precision", "bf16", "--cuda-graphs", "--out", "graphs"])
     assert losses("gpu") == pytest.approx(losses("cpu"), abs=CLOSE)
     assert losses("graphs") == pytest.approx(losses("cpu"), abs=3e-2)
+
+
+@pytest.mark.parametrize("cuda_graphs", [False, True])
+def test_a_comparison_trains_and_judges_both_stages_of_jtt(tiny, files, gpu, cuda_graphs):
+    quick = {"model": tiny["roberta"], "limit": 60, "epochs": 1, "watch": "book", "device": "cuda"}
+    (found,) = nflkit.compare(files[0], systems="jtt", seeds=0, cuda_graphs=cuda_graphs, **quick)
+    metrics = metrics_of(found["runs"][0])
+    assert metrics["jtt_errors"] > 0 and found["accuracy"]["mean"] == pytest.approx(metrics["accuracy"], abs=0.05)
 
 
 def test_dfr_fits_the_same_head(flags, trained):

@@ -29,7 +29,7 @@ def test_the_released_names_import_from_a_checkout():
     for module, names in RELEASED.items():
         assert all(callable(getattr(importlib.import_module(module), name)) for name in names)
     assert importlib.import_module("errors").UserError is importlib.import_module("nflkit.errors").UserError
-    assert len(list(ROOT.glob("*.py"))) <= 12
+    assert len(list(ROOT.glob("*.py"))) <= 13
 
 
 def test_the_released_walkthrough_runs_from_a_checkout(tiny):
@@ -42,7 +42,8 @@ def test_the_released_walkthrough_runs_from_a_checkout(tiny):
 PLACES = [
     ("errors", "text", "files", "terminal", "settings", "encoder", "data", "nfl"),
     *[(name,) for name in ("tables", "models", "runtime", "runs", "shortcuts", "training", "reports", "cli")],
-    ("train", "predictor", "audit", "neighbors", "predict", "api", "checkpoint", "tokenization"),
+    ("train", "predictor", "audit", "neighbors", "predict", "api", "checkpoint", "tokenization")
+    + ("series", "comparing", "compare_command", "compare"),
 ]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmark.workload import TURNS
+from nflkit.training.class_metrics import student_t
 
 AIM = 0.05  # the interval's half-width, as a share of the ratio
 Pair = tuple[float, float]  # our seconds and theirs, for one turn each
@@ -44,10 +45,4 @@ def margin(pairs: list[Pair]) -> float:
     if not variances.any():
         return 0.0
     degrees = (rounds - 1) * variances.sum() ** 2 / np.square(variances).sum()
-    return _student_t(degrees) * math.sqrt(rounds * variances.sum())
-
-
-def _student_t(degrees: float) -> float:
-    """The 97.5% quantile. Its logarithm is nearly a straight line in 1 / degrees, so a few values give the rest."""
-    known = {math.inf: 1.960, 10: 2.228, 4: 2.776, 3: 3.182, 2: 4.303, 1: 12.706}
-    return math.exp(np.interp(1 / degrees, [1 / n for n in known], np.log(list(known.values()))))
+    return student_t(degrees) * math.sqrt(rounds * variances.sum())

@@ -23,6 +23,7 @@ _RECORD |= {
     "weights_hash?": str,
     "cancelled?": dict[str, str],
     "favoured?": dict[str, list[str]],
+    "first_errors?": list[int],
 }
 _METRICS: Shape = {
     "accuracy": float,

@@ -3,10 +3,11 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
+import nflkit
 from nflkit.errors import UserError
 from nflkit.files import atomic, check_values, digest, read_tensors, write_tensors
 from nflkit.models.checkpoint import Pretrained, open_model
@@ -15,6 +16,9 @@ from nflkit.nfl import Classifier
 from nflkit.runs.json_files import FORMAT, STATE_FILE, edited, is_before_format_3, read_metrics, read_record, read_words
 from nflkit.runs.word_counts import WordCounts
 from nflkit.settings import Settings, as_json, from_json
+
+if TYPE_CHECKING:
+    from nflkit.reports.comparison import Evaluation
 
 _FILES = ("run.json", "words.json", "weights.safetensors", "metrics.json", STATE_FILE)
 
@@ -116,11 +120,15 @@ class Run:
             parameter.data.copy_(stored[name])
         return model.eval()
 
+    def evaluate(self, data: Any, labels: Any = None, **options: Any) -> "Evaluation":
+        """The run's figures on labelled rows. This is the package's `evaluate`, which has the options."""
+        return nflkit.evaluate(self, data, labels, **options)
+
     def export(self, folder: str | Path) -> None:
         """Write a folder that `transformers` loads as a text classifier."""
         folder = Path(folder).resolve()
         if unfit := {"nfl-pt": "NFL-PT's prompts do", "dfr": "DFR's linear head does"}.get(self.settings.method):
-            raise UserError(f"{unfit} not fit transformers' classes: export a finetune, nfl-f, nfl-co or nfl-cp run")
+            raise UserError(f"{unfit} not fit transformers' classes: export a run of another method, such as nfl-cp")
         if self.settings.head == "linear":
             raise UserError("a linear head does not fit transformers' classes: train with --head roberta to export")
         if folder.is_file() or (folder.exists() and any(folder.iterdir())):

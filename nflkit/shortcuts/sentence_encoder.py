@@ -5,7 +5,7 @@ It is always the same model, so that a theme means the same in the audit, in tra
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -77,3 +77,9 @@ class SentenceEncoder:
 @cache
 def sentence_encoder() -> SentenceEncoder:
     return SentenceEncoder()
+
+
+@lru_cache(maxsize=2)
+def row_vectors(texts: tuple[str, ...], device: str) -> Tensor:
+    """The vectors of a file's rows. The audit, the groups and the next seed often ask for the same ones."""
+    return sentence_encoder().texts(texts, "reading rows for themes", device)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nflkit import data
-from nflkit.shortcuts.sentence_encoder import SentenceEncoder
+from nflkit.shortcuts.sentence_encoder import SentenceEncoder, row_vectors
 from nflkit.shortcuts.themes import Theme, sort_into_sources
 
 SPLITS = 0.3  # the gap from which a theme goes far to decide its label
@@ -58,7 +58,7 @@ def _doubt_of_sources(
     if 2 * np.isin(rows, np.concatenate([theme.candidate.rows for theme in themes])).sum() < len(rows):
         return undecided
     rows = data.sample(rows, _MOST_ROWS, 0, "sources")
-    vectors = encoder.texts([texts[row] for row in rows], "reading rows for themes")
+    vectors = row_vectors(tuple(texts[row] for row in rows), "cpu")
     centres = torch.stack([encoder.centre(theme.words) for theme in themes])
     source = sort_into_sources(vectors, centres)
     vectors, truth, source = vectors[source >= 0], torch.from_numpy(labels[rows])[source >= 0], source[source >= 0]

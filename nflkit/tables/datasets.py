@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import nflkit
-from nflkit.data import Example, Plant, split
+from nflkit.data import Example, Plant, sample, split
 from nflkit.errors import UserError
 from nflkit.settings import FILE_SETTINGS
 from nflkit.tables.column_names import distinct_names
@@ -37,6 +37,13 @@ class Dataset:
     test: list[Example]
     labels: list[str]
     validation: list[Example] = field(default_factory=list)  # empty unless the user brings them
+
+    def limited(self, limit: int | None, seed: int) -> "Dataset":
+        """With at most so many training rows, and as many test rows."""
+        if not limit:
+            return self
+        train, test = sample(self.train, limit, seed, "limit"), sample(self.test, limit, seed, "limit test")
+        return replace(self, train=train, test=test)
 
     def digest(self) -> str:
         sizes = (len(self.train), len(self.test)) if self.validation else (len(self.train),)

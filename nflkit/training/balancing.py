@@ -15,7 +15,7 @@ from torch import Tensor
 from nflkit import data
 from nflkit.nfl import Classifier
 from nflkit.shortcuts.features import Feature, column_values, theme_words
-from nflkit.shortcuts.sentence_encoder import sentence_encoder
+from nflkit.shortcuts.sentence_encoder import row_vectors, sentence_encoder
 from nflkit.shortcuts.themes import sort_into_sources
 
 SAMPLING = ("subsample", "dro")  # the ways that draw a balanced sample for each epoch
@@ -39,7 +39,7 @@ def groups_of(features: Sequence[Feature], examples: Sequence[data.Example], dev
             parts.append(held[feature])
     if are_sources:
         encoder = sentence_encoder()
-        vectors = encoder.texts([example.text for example in examples], "sorting rows by theme", device)
+        vectors = row_vectors(tuple(example.text for example in examples), device)
         centres = torch.stack([encoder.centre(theme_words(theme.spelling)) for theme in themes])
         parts.append([None if source < 0 else source for source in sort_into_sources(vectors, centres).tolist()])
     return [None if None in group else group for group in zip(*parts, strict=True)]

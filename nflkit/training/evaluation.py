@@ -3,7 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import compress
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from nflkit import data
 from nflkit.errors import UserError
@@ -15,44 +19,64 @@ from nflkit.runs.word_counts import label_shares
 from nflkit.runtime import Runtime
 from nflkit.shortcuts.candidates import count_words
 from nflkit.shortcuts.features import Feature, grouped_features, parse_feature
+from nflkit.shortcuts.findings import row_number
 from nflkit.tables.datasets import DEFAULT_PLANTS, FileFormat, load_examples, parse_plants, read_labelled
 from nflkit.tables.labels import find_label, listed
 from nflkit.tables.table import Table
 from nflkit.training.checks import check
-from nflkit.training.class_metrics import class_metrics, warn_of_unpredicted
+from nflkit.training.class_metrics import class_metrics, roc_auc, warn_of_unpredicted
 from nflkit.training.first_release import features_of
 from nflkit.training.stress import count_rows, favoured_labels, missing_groups, stress
+
+# The labels that each feature went with in training. A whole column has a part for each value, and others are one part.
+Leanings = Mapping[Feature, Mapping[Feature, Sequence[str]]]
+_MISTAKES = 10
+
+
+def measure(
+    model: TextClassifier, test: Sequence[data.Example], logits: Tensor, watched: Sequence[Feature]
+) -> dict[str, Any]:
+    """The figures that need only the model's logits for the test rows."""
+    labels, truth, predictions = model.labels, [example.label for example in test], logits.argmax(1).tolist()
+    plants = parse_plants(model.settings.plant, labels)
+    held = {feature.spelling: feature.holds(test) for feature in grouped_features(plants, watched, test)}
+    metrics = data.measure(test, predictions, labels, held, data.passes_filter(test, plants, model.settings.seed))
+    metrics |= class_metrics(truth, predictions, labels) | {"roc_auc": roc_auc(truth, logits)}
+    return metrics | {"missing_groups": missing_groups(test, labels, held)}
 
 
 def score(
     model: TextClassifier,
     test: Sequence[data.Example],
+    logits: Tensor,
     watched: Sequence[Feature],
     favoured: Mapping[Feature, Sequence[str]],
     ways: Mapping[Feature, str],
-    unread: Counter[str] | None = None,
 ) -> dict[str, Any]:
     """The test keys of metrics.json. `favoured` has the watched and cancelled features, each with its labels.
 
     `ways` says how each of the cancelled ones was cancelled.
     """
-    labels, truth = model.labels, [example.label for example in test]
-    predictions = model.logits([example.text for example in test], "testing", unread).argmax(1).tolist()
-    warn_of_unpredicted(truth, predictions, labels, model.name)
-    plants = parse_plants(model.settings.plant, labels)
-    watched = [*watched, *(feature for feature in ways if feature.makes_groups)]
-    held = {feature.spelling: feature.holds(test) for feature in grouped_features(plants, watched, test)}
-    metrics = data.measure(test, predictions, labels, held, data.passes_filter(test, plants, model.settings.seed))
-    metrics |= class_metrics(truth, predictions, labels) | {"missing_groups": missing_groups(test, labels, held)}
+    labels, predictions = model.labels, logits.argmax(1).tolist()
+    warn_of_unpredicted([example.label for example in test], predictions, labels, model.name)
+    metrics = measure(model, test, logits, [*watched, *(feature for feature in ways if feature.makes_groups)])
     stressed = {f: stress(f, favoured[f], test, predictions, model) for f in favoured if f.pattern}
     checks = [check(feature, way, stressed.get(feature), test, predictions, labels) for feature, way in ways.items()]
     return metrics | {"stress": list(stressed.values()), "checks": checks}
 
 
+class Evaluated(NamedTuple):
+    metrics: dict[str, Any]  # the test keys of metrics.json
+    shown: dict[str, Any]  # those of `judge`, for a page
+
+
 def evaluate(
     run: Run, test: Sequence[data.Example], runtime: Runtime, watch: Sequence[str] = (), beside: Sequence[Run] = ()
-) -> dict[str, Any]:
-    """Score a finished run, with its own planted, watched and cancelled features, and with those in `watch`."""
+) -> Evaluated:
+    """Score a finished run, with its own planted, watched and cancelled features, and with those in `watch`.
+
+    A page compares it with the runs `beside` it, so there it gets the groups of all their features.
+    """
     own = features_of(run.settings, run.settings.watch)
     added = [parse_feature(spelling) for spelling in watch if spelling not in run.settings.watch]
     cancelled = features_of(run.settings, run.metrics["cancelled"])
@@ -60,9 +84,41 @@ def evaluate(
     favoured |= {feature: _favoured(feature, beside or [run], test) for feature in added if feature not in favoured}
     saved_ways = read_record(run.folder).get("cancelled", {})
     ways = {feature: saved_ways.get(feature.spelling, "expert") for feature in cancelled}
-    unread: Counter[str] = Counter()
-    metrics = score(TextClassifier.of(run, runtime), test, own + added, favoured, ways, unread)
+    model, unread = TextClassifier.of(run, runtime), Counter[str]()
+    logits = model.logits([example.text for example in test], "testing", unread)
     warn_of_unread(unread, run.base.name, run.max_length)
+    runs = beside or [run]
+    features = [feature for other in runs for feature in _features(other)] + added
+    leanings = {f: {part: _favoured(part, runs, test) for part in f.by_value(test)} for f in features}
+    return Evaluated(score(model, test, logits, own + added, favoured, ways), judge(model, test, logits, leanings))
+
+
+def _features(run: Run) -> list[Feature]:
+    planted = grouped_features(parse_plants(run.settings.plant, run.labels), [], [])
+    return planted + features_of(run.settings, [*run.settings.watch, *run.metrics["cancelled"]])
+
+
+def judge(model: TextClassifier, test: Sequence[data.Example], logits: Tensor, leanings: Leanings) -> dict[str, Any]:
+    """What a comparison needs: `measure`'s figures, the rows that break each tie, and the most confident mistakes."""
+    metrics = measure(model, test, logits, list(leanings))
+    confidences, predictions = (values.tolist() for values in logits.softmax(1).max(1))
+    metrics["breaking"] = []
+    for feature, parts in leanings.items():
+        outcomes = [
+            predictions[i] == test[i].label
+            for part, favoured in parts.items()
+            for i in compress(range(len(test)), part.holds(test))
+            if model.labels[test[i].label] not in favoured
+        ]
+        metrics["breaking"].append(
+            {"word": feature.spelling, "count": len(outcomes), "accuracy": fmean(outcomes or [0])}
+        )
+    wrong = sorted((i for i in range(len(test)) if predictions[i] != test[i].label), key=lambda i: -confidences[i])
+    metrics["mistakes"] = [
+        {"row": row_number(test, i), "text": test[i].text, "label": model.labels[test[i].label]}
+        | {"predicted": model.labels[predictions[i]], "probability": confidences[i]}
+        for i in wrong[:_MISTAKES]
+    ]
     return metrics
 
 
@@ -95,9 +151,9 @@ def open_as_trained(source: str | Table, given: FileFormat, run: Run) -> tuple[T
     return table, form
 
 
-def read_test_rows(source: str, given: FileFormat, runs: Sequence[Run]) -> list[list[data.Example]]:
+def read_test_rows(source: str | Table, given: FileFormat, runs: Sequence[Run]) -> list[list[data.Example]]:
     """For each run, a named data set's test rows, or a file's rows with that run's own columns."""
-    if source in DEFAULT_PLANTS:
+    if isinstance(source, str) and source in DEFAULT_PLANTS:
         dataset = load_examples(source, given, runs[0].settings.seed)
         return [_relabelled(dataset.test, dataset.labels, run) for run in runs]
     table = given._replace(text_column=given.text_column or _usual(given, runs[0]).text_column).open(source)

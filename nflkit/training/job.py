@@ -95,10 +95,8 @@ def _make_job(settings: Settings, folder: Path, runtime: Runtime, dataset: Datas
     dataset = dataset or load_dataset(settings.data, settings.test, form, seed, settings.validation)
     if source:
         _check_source(source, dataset)
-    labels, examples, test = source.labels if source else dataset.labels, dataset.train, dataset.test
-    if settings.limit:
-        examples = data.sample(examples, settings.limit, settings.seed, "limit")
-        test = data.sample(test, settings.limit, settings.seed, "limit test")
+    limited = dataset.limited(settings.limit, settings.seed)
+    labels, examples, test = source.labels if source else dataset.labels, limited.train, limited.test
     specs = plant_specs(settings.data, settings.plant)
     plants = parse_plants(specs, dataset.labels)
 

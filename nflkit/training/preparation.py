@@ -72,7 +72,8 @@ def prepare(job: Job, examples: list[data.Example]) -> Prepared:
 
     words = count_words(examples)
     shares = label_shares(words)
-    favoured = {f: favoured_labels(count_rows(f, examples), shares, job.labels) for f in (*job.watched, *plan.ways)}
+    parts = [part for feature in (*job.watched, *plan.ways) for part in feature.by_value(examples)]
+    favoured = {part: favoured_labels(count_rows(part, examples), shares, job.labels) for part in parts}
     record = job.record | {
         "settings": as_json(settings),
         "cancelled": {f.spelling: way for f, way in plan.ways.items()},
@@ -156,7 +157,8 @@ def _weights(labels: torch.Tensor, settings: Settings) -> torch.Tensor:
 def finish(job: Job, prepared: Prepared, model: Classifier, details: dict[str, Any]) -> dict[str, Any]:
     """Test the trained model, and save the run. Returns its metrics."""
     classifier = TextClassifier("the model", model, job.base, job.labels, job.settings, job.runtime)
-    metrics = score(classifier, job.test, job.watched, prepared.favoured, prepared.ways)
+    logits = classifier.logits([example.text for example in job.test], "testing")
+    metrics = score(classifier, job.test, logits, job.watched, prepared.favoured, prepared.ways)
     metrics |= details | {"cancelled": list(prepared.record["cancelled"])}
     record, words = prepared.record, prepared.words
     job.runtime.processes.on_first(lambda: save_run(job.folder, record, job.base, model, words, metrics))

@@ -41,6 +41,7 @@ class Tracker:
 
     def __init__(self, job: Job, prepared: Prepared, cleanup: ExitStack) -> None:
         self._job, self._record, self._dro, self._cleanup = job, prepared.record, prepared.dro, cleanup
+        self._epochs = prepared.settings.epochs
         self._processes, self._stop = job.runtime.processes, threading.Event()
 
     def start(self, model: Classifier, optimizer: torch.optim.Optimizer, progress: "Progress", steps: int) -> None:
@@ -71,7 +72,7 @@ class Tracker:
         figures = self.progress.history[-1]
         epoch, loss, validation_loss = figures["epoch"], figures["train_loss"], figures["validation_loss"]
         _check_finite(loss + (validation_loss or 0))
-        if self._job.settings.epochs <= 10 or epoch % 10 == 0:
+        if self._epochs <= 10 or epoch % 10 == 0:
             note = f"epoch {epoch}: loss {loss:.3f}"
             if validation_loss is not None:
                 note += (

@@ -1,0 +1,63 @@
+import random
+from pathlib import Path
+
+from nflkit.training.ranking import Result, verdict
+
+
+def result(system, against, rows=500, usual=0.95, cancels=False, test="test.csv"):
+    """`against` has each seed's accuracy on the rows that break the tie."""
+
+    def metrics(accuracy):
+        group = {"word": "book", "label": "bad", "count": rows, "accuracy": accuracy}
+        classes = {"good": {"recall": usual, "count": 2000}, "bad": {"recall": usual, "count": 2000}}
+        return {"accuracy": usual, "per_class": classes, "groups": [group] if rows else [], "breaking": [group]}
+
+    runs = [Path(system, str(seed)) for seed in range(len(against))]
+    return Result(system, test, runs, [metrics(accuracy) for accuracy in against], cancels)
+
+
+def test_a_clear_lead_names_the_first_seeds_run_with_its_cost_and_a_warning():
+    found = verdict([result("plain", [0.5, 0.52, 0.48]), result("ours", [0.8, 0.85, 0.82], usual=0.91)])
+    assert (found.run, found.sentences[0]) == (Path("ours/0"), f"Use ours. Its run is in {Path('ours/0')}")
+    assert "4.0 points below" in found.sentences[-2] and "fresh rows" in found.sentences[-1]
+
+
+def test_neither_noisy_seeds_nor_few_rows_nor_one_seed_make_a_lead():
+    for plain, ours, rows in (([0.4, 0.7, 0.55], [0.6, 0.8, 0.7], 5000), ([0.6] * 3, [0.75] * 3, 25), ([0], [1], 5000)):
+        found = verdict([result("plain", plain, rows), result("ours", ours, rows)])
+        assert found.run is None and "cannot tell" in found.sentences[0]
+
+
+def test_two_given_runs_need_no_seeds():
+    assert verdict([result("a", [0.5]), result("b", [0.9])], of_methods=False).run == Path("b/0")
+
+
+def test_a_system_that_follows_a_shortcut_never_wins_on_rows_that_do_not_test_it():
+    found = verdict([result("plain", [0] * 3, 0, usual=0.99), result("ours", [0] * 3, 0, usual=0.9, cancels=True)])
+    assert found.run is None and "go against book" in found.sentences[-1]
+
+
+def test_a_group_counts_its_rows_in_every_file():
+    files = [
+        result(name, [share] * 3, 15, test=test) for name, share in (("a", 0.1), ("b", 0.9)) for test in ("one", "two")
+    ]
+    assert verdict(files).run == Path("b/0")
+    assert verdict(files[::2]).run is None
+
+
+def test_a_tie_behind_the_baseline_is_named_and_a_tie_ahead_of_it_too():
+    def systems(*shares):
+        return [result(name, [share] * 3) for name, share in zip("abc", shares, strict=True)]
+
+    assert verdict(systems(0.8, 0.81, 0.4)).sentences[0] == "The rows and seeds cannot tell a and b apart."
+    assert "Its lead over c may be chance." in verdict(systems(0.4, 0.81, 0.8)).sentences
+
+
+def test_equal_systems_are_rarely_told_apart():
+    rng = random.Random(0)
+
+    def draw(name):
+        of_rows = rng.gauss(0.7, (0.7 * 0.3 / 500) ** 0.5)
+        return result(name, [rng.gauss(of_rows, 0.04) for _ in range(3)])
+
+    assert sum(verdict([draw("a"), draw("b"), draw("c")]).run is not None for _ in range(1000)) <= 50
