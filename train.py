@@ -271,7 +271,7 @@ def make_parser() -> cli.Parser:
         "--debias-by",
         choices=WAYS,
         help="expert     a product of experts\nedit       move the feature to random rows\n"
-        "subsample  in each epoch, draw rows so that no group favours a label\nreweight   weight the rows to that end\n"
+        "subsample  draw rows so that no group favours a label\nreweight   weight the rows to that end\n"
         "dro        group DRO\n(default: chosen from the data)",
     )
     add("--run", help="dfr: the fine-tuned run; its data settings are the defaults")

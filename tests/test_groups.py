@@ -94,7 +94,7 @@ def test_with_enough_rows_the_validation_rows_are_balanced_too(flags, monkeypatc
     monkeypatch.setattr(train, "fit", lambda model, *rows: seen.extend(rows[:2]) or {})
     train.main(flags("nfl-f", "--data", shops("a.csv", 2000, 0.8, 1), "--debias", "column:shop"))
     training, validation = seen
-    assert training.by_epoch[0] != training.by_epoch[1] and len({len(rows) for rows in training.by_epoch}) == 1
+    assert training.by_epoch[0] == training.by_epoch[-1] and len(training.by_epoch[0]) < len(training.tokens) / 2
     assert validation.weights.max() > 2.5 * validation.weights.min() > 0
 
 

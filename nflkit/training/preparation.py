@@ -59,13 +59,9 @@ def prepare(job: Job, examples: list[data.Example]) -> Prepared:
         else:
             sampled = for_sample(job.asked, sum(cells.sizes))
             settings = replace(settings, epochs=sampled.epochs, batch_size=sampled.batch_size)
-            by_epoch = [cells.sample(settings.seed, f"epoch {epoch}") for epoch in range(settings.epochs)]
-            train_rows = train_rows._replace(by_epoch=by_epoch)
-            if "dro" in ways:
-                dro = GroupDro(cells, train_rows)
-            elif len(themes := [feature for feature in plan.features("subsample") if feature.words]) > 1:
-                train_rows = _with_swapped_themes(job, train_rows, edited, themes)
-            sizes += f"; each of {settings.epochs} epochs draws {sum(cells.sizes):,} of the training rows"
+            train_rows = _sampled(job, settings.epochs, train_rows, edited, cells, plan)
+            dro = GroupDro(cells, train_rows) if "dro" in ways else None
+            sizes += f"; each of {settings.epochs} epochs has {sum(cells.sizes):,} of the training rows"
         if validation:
             validation_rows.weights.mul_(_cells(plan, examples, validation).weights())
     _log.info(f"{settings.method} on {job.runtime}: {sizes}")
@@ -100,11 +96,22 @@ def _cells(plan: debias.Plan, examples: list[data.Example], indices: list[int]) 
     return Cells([plan.groups[i] for i in indices], [examples[i].label for i in indices])
 
 
-def _with_swapped_themes(job: Job, rows: data.Rows, examples: list[data.Example], themes: list[Feature]) -> data.Rows:
-    """Each epoch gets its own copy of its sample, with the themes' words swapped between the rows.
+def _sampled(
+    job: Job, epochs: int, rows: data.Rows, examples: list[data.Example], cells: Cells, plan: debias.Plan
+) -> data.Rows:
+    """The rows, with a balanced sample for each epoch.
 
-    The few rows that break the tie are in every sample. Unchanged, they would be learnt by heart.
+    The few rows that break the tie are in every sample. If only they recurred, they would be learnt by heart, and the
+    others would teach the tie. So the sample stays the same, unless words are swapped or DRO answers with its weights.
     """
+    samples = [cells.sample(job.settings.seed, f"epoch {epoch}") for epoch in range(epochs)]
+    if len(themes := [feature for feature in plan.features("subsample") if feature.words]) > 1:
+        return _with_swapped_themes(job, rows._replace(by_epoch=samples), examples, themes)
+    return rows._replace(by_epoch=samples if plan.features("dro") else samples[:1] * epochs)
+
+
+def _with_swapped_themes(job: Job, rows: data.Rows, examples: list[data.Example], themes: list[Feature]) -> data.Rows:
+    """Each epoch gets its own copy of its sample, with the themes' words swapped between the rows."""
     texts: list[str] = []
     for epoch, sample in enumerate(rows.by_epoch):
         texts += swap_themes(themes, [examples[i].text for i in sample], job.settings.seed, f"swap {epoch}")
