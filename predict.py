@@ -31,7 +31,6 @@ from nflkit.tables.table import Table, cell
 from nflkit.terminal import printable
 from nflkit.text import clean_spelling
 from nflkit.training.evaluation import evaluate, read_test_rows
-from nflkit.training.ranking import Result
 
 _log = logging.getLogger("nfl")
 
@@ -59,9 +58,8 @@ def evaluations(
         parse_feature(spelling)  # a mistake should not wait for the predictions
     found, name = [], str(source.path) if isinstance(source, Table) else source
     for run, test in zip(runs, read_test_rows(source, form, runs), strict=True):
-        metrics, shown = evaluate(run, test, runtime, watch, beside=runs)
-        result = Result(str(run.folder), name, [run.folder], [shown], cancels=bool(run.metrics["cancelled"]))
-        found.append(Evaluation({"run": str(run.folder)} | metrics, result))
+        metrics, for_page = evaluate(run, test, runtime, watch, beside=runs)
+        found.append(Evaluation({"run": str(run.folder)} | metrics, name, for_page))
     return found
 
 

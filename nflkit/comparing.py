@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,10 +15,11 @@ from nflkit.models.checkpoint import open_model
 from nflkit.models.embeddings import embeddings_of
 from nflkit.reports.comparison import Comparison
 from nflkit.runs import open_run
+from nflkit.runs.json_files import read_metrics
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runs.word_counts import label_shares
 from nflkit.runtime import Runtime
-from nflkit.series import Planned, train_all
+from nflkit.series import Planned, check, train_all
 from nflkit.settings import DATA_SETTINGS, METHODS, Settings, as_json, flag, is_used, make_settings, warn_of_unused
 from nflkit.shortcuts import data_audit
 from nflkit.shortcuts.candidates import count_words
@@ -70,11 +70,14 @@ def compare_systems(
     first = datasets[seeds[0]][0]
     plants = parse_plants(plant_specs(common.data, common.plant), first.labels)
     rows = data.plant(first.limited(common.limit, seeds[0]).train, plants, seeds[0])
-    features, notes = [parse_feature(spelling) for spelling in watch], list[str]()
+    features, doubt = [parse_feature(spelling) for spelling in watch], ""
     if not watch:
-        features, notes = _audited(rows, first.labels, common.model)
+        named = [spelling for own in own_flags.values() for spelling in own.get("debias", ()) if spelling != "auto"]
+        shortcuts, doubt = _audited(rows, first.labels, common.model, named)
+        features = [parse_feature(spelling) for spelling in shortcuts + named]
         if not features and systems is None:
             del own_flags[SYSTEMS[-1]]  # with nothing to cancel, it would only repeat fine-tuning
+    _check_features(features, rows, datasets[seeds[0]])
     leanings = _leanings([*grouped_features(plants, [], []), *features], rows, first.labels)
 
     out = Path(out) if out is not None else _default_folder(common, first)
@@ -83,20 +86,18 @@ def compare_systems(
         for system, own in own_flags.items()
         for seed in seeds
     }
-    for model in {run.settings.model for runs in plans.values() for run in runs}:
-        open_model(model)  # a mistake should not wait for the runs before it
-    _check_features([*features, *(parse_feature(s) for own in own_flags.values() for s in _named(own))], rows)
+    for system in own_flags:
+        check(plans[system, seeds[0]][0], runtime)
     train_all(list({run.folder: run for runs in plans.values() for run in runs}.values()), runtime)
 
     results, names = [], _test_names(tests, common.data)
     for system in own_flags:
-        folders = [plans[system, seed][-1].folder for seed in seeds]
         _log.info(f"testing {system}")
+        folders = [plans[system, seed][-1].folder for seed in seeds]
         by_seed = [_judged(f, datasets[seed], leanings, runtime) for f, seed in zip(folders, seeds, strict=True)]
-        cancels = bool(open_run(folders[0]).metrics["cancelled"])
-        results += [Result(system, name, folders, [m[i] for m in by_seed], cancels) for i, name in enumerate(names)]
-    found = verdict(results)
-    return Comparison(results, found._replace(sentences=found.sentences + notes))
+        cancelled = set.intersection(*(set(read_metrics(folder)["cancelled"]) for folder in folders))
+        results += [Result(system, name, folders, [m[i] for m in by_seed], cancelled) for i, name in enumerate(names)]
+    return Comparison(results, verdict(results, doubt=doubt))
 
 
 def parse_system(system: str) -> dict[str, Any]:
@@ -161,19 +162,20 @@ def _read(
         _log.removeFilter(is_new)
 
 
-def _audited(rows: Sequence[data.Example], labels: Sequence[str], model: str) -> tuple[list[Feature], list[str]]:
-    """The audit's shortcuts, and what it leaves open. Groups of a genuine feature would reward ignoring it."""
+def _audited(
+    rows: Sequence[data.Example], labels: Sequence[str], model: str, named: Sequence[str]
+) -> tuple[list[str], str]:
+    """The audit's shortcuts, and a sentence on what it leaves open. That is not tested, as it may be genuine."""
     found = data_audit.audit(rows, labels, embeddings_of(open_model(model)))
-    shortcuts = [suspect for suspect in found.suspects if suspect.verdict == "shortcut"]
-    named = ", ".join(suspect.word for suspect in shortcuts)
-    _log.info(f"the groups come from the audit's shortcuts: {named}" if named else "the audit finds no shortcut")
-    notes = [] if shortcuts else ["The audit found no shortcut to test. If you suspect one, name it with --watch."]
-    if all(s.kind != "theme" for s in shortcuts) and (asked := data_audit.questions(found.suspects)):
-        notes = [
-            f"Not tested: {' and '.join(suspect.word for suspect in asked[:4])}. If that is only where the rows came"
-            " from, every system here may follow it: give it to --watch, and to a system's --debias."
-        ]
-    return [parse_feature(suspect.word) for suspect in shortcuts], notes
+    shortcuts = [suspect.word for suspect in found.suspects if suspect.verdict == "shortcut"]
+    _log.info(f"the audit's shortcuts, which give the groups: {', '.join(shortcuts) or 'none'}")
+    asked = [suspect.word for suspect in data_audit.questions(found.suspects) if suspect.word not in named]
+    if not asked or any(parse_feature(spelling).makes_groups for spelling in (*shortcuts, *named)):
+        return shortcuts, ""
+    return shortcuts, (
+        f"The audit cannot judge {' and '.join(asked[:4])}. If that is only where the rows came from, every system here"
+        " may follow it: give it to --watch, and to a system's --debias."
+    )
 
 
 def _leanings(features: Sequence[Feature], rows: Sequence[data.Example], labels: Sequence[str]) -> Leanings:
@@ -184,14 +186,12 @@ def _leanings(features: Sequence[Feature], rows: Sequence[data.Example], labels:
     }
 
 
-def _named(flags: dict[str, Any]) -> list[str]:
-    return [spelling for spelling in flags.get("debias", ()) if spelling != "auto"]
-
-
-def _check_features(features: Sequence[Feature], rows: Sequence[data.Example]) -> None:
+def _check_features(features: Sequence[Feature], rows: Sequence[data.Example], datasets: Sequence[Dataset]) -> None:
     for feature in features:
         if not any(feature.holds(rows)):
             raise UserError(f"{shortened(feature.spelling)!r} never occurs in the training rows: check its spelling")
+        for dataset in datasets:
+            feature.by_value(dataset.test)  # refuses a column with too many values
 
 
 def _short_hash(value: object) -> str:
@@ -214,7 +214,7 @@ def _plan(
 ) -> list[Planned]:
     """The system's run, after any run that it starts from."""
     method, name = own["method"], _folder_name(system)
-    if name != system.replace(" --", "-").replace(" ", "-"):  # then another system could have the same name
+    if system != method:  # other flags could give the same name
         name += f"-{_short_hash(system)}"
     # A shared --lr is the encoder's rate. NFL-PT's prompts need one that is a hundred times as high.
     given = {k: v for k, v in common.items() if is_used(k, method) and (k, method) != ("lr", "nfl-pt")}
@@ -231,5 +231,6 @@ def _judged(folder: Path, datasets: Sequence[Dataset], leanings: Leanings, runti
     model, figures = TextClassifier.of(open_run(folder), runtime), []
     for dataset in datasets:
         test = dataset.limited(model.settings.limit, model.settings.seed).test
-        figures.append(judge(model, test, model.logits([row.text for row in test], "testing", Counter()), leanings))
+        logits = model.logits([example.text for example in test], "testing")
+        figures.append(judge(model.labels, model.settings, test, logits, leanings))
     return figures

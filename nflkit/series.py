@@ -18,6 +18,8 @@ from nflkit.runtime.used_words import only_used_words
 from nflkit.settings import Settings, epochs_for
 from nflkit.tables.datasets import Dataset
 from nflkit.train import Trainer, make_batch, train
+from nflkit.training.debias import plan_for
+from nflkit.training.job import open_job
 
 _TIMED_STEPS = 3
 _log = logging.getLogger("nfl")
@@ -36,6 +38,14 @@ class Planned(NamedTuple):
         epochs = epochs_for(settings, len(dataset.train))
         passes = {"nfl-f": 1 / 3, "dfr": 1 / 3, "nfl-co": 4 / 3 * epochs, "jtt": 1.5 * epochs + settings.first_epochs}
         return len(dataset.train) * passes.get(settings.method, epochs) + len(dataset.test)
+
+
+def check(run: Planned, runtime: Runtime) -> None:
+    """Refuse now what the run would refuse only in its turn."""
+    if not is_finished(run.folder):
+        with open_job(run.settings, run.folder, runtime, True, run.dataset) as job:
+            if job.settings.debias != ("auto",):
+                plan_for(job, job.examples)
 
 
 def train_all(planned: Sequence[Planned], runtime: Runtime) -> None:

@@ -84,6 +84,9 @@ def test_a_system_keeps_its_own_flags_and_the_prompts_keep_their_rate(argv, outp
         (("--systems", "finetune", "nfl-cp --debias don't"), "quote"),
         (("--systems", "finetune", "nfl-cp --debias zebra"), "never occurs"),
         (("--systems", "finetune", "nfl-cp --model ./absent"), "absent"),
+        (("--systems", "finetune", "nfl-cp --max-length 9999"), "--max-length"),
+        (("--systems", "finetune", "nfl-cp --debias length:>3 --debias-by edit"), "not a part of the text"),
+        (("--report", Path(__file__, "page.html")), "cannot write"),
         (("--watch", "column:site"), "never occurs"),
         (("--test", "absent.csv"), "absent.csv"),
         (("--seeds", 1, -1), "out of range"),
@@ -92,20 +95,22 @@ def test_a_system_keeps_its_own_flags_and_the_prompts_keep_their_rate(argv, outp
 )
 def test_a_mistake_is_refused_before_any_training(argv, refusal, more, message):
     assert message in refusal(compare_command, *argv, *more)
-    assert not Path("out").exists()
+    assert not list(Path().rglob("*.safetensors"))
 
 
 def test_without_watch_the_groups_are_the_audits_shortcuts(tiny, monkeypatch):
-    def compared(rows):
-        return nflkit.compare(rows, test=reviews(60, 2), model=tiny["roberta"], seeds=0, epochs=1, limit=600)
+    def compared(rows, **more):
+        return nflkit.compare(rows, test=reviews(60, 2), model=tiny["roberta"], seeds=0, epochs=1, **more)
 
     honest = compared(reviews(100, 1))
     assert [one["system"] for one in honest] == list(comparing.SYSTEMS[:-1])
-    assert "no shortcut" in honest.verdict[-1]
+    assert "No shortcut was tested" in honest.verdict[-1]
     marked = [(f"{text} #{i}" + (" zq" if label == "positive" else ""), label) for i, (text, label) in enumerate(LONG)]
     found = compared(marked)
     assert [one["system"] for one in found] == list(comparing.SYSTEMS)
-    assert any("go against zq" in sentence for sentence in found.verdict) and found.best is None
+    assert any("have zq with" in sentence for sentence in found.verdict) and found.best is None
+    named = compared(reviews(100, 1), systems=["nfl-f --debias book", "nfl-f --debias Book"])
+    assert "with book" in str(named).lower() and named[0]["runs"] != named[1]["runs"]
 
 
 LONG = [(text, label) for text, label in pandas.read_csv(Path(__file__).parents[1] / "corpus/train.csv").values[:600]]
@@ -171,6 +176,14 @@ def test_the_pages_keep_a_users_text_as_text_and_show_the_most_confident_mistake
         assert "svg" in page.tags and not page.tags & {"img", "script", "u", "i", "src", "href", "onerror"}
         assert next(line for line in page.text.splitlines() if attack in line) == worst["text"]
         assert all(part in page.text for part in ("ROC AUC", "Confusion matrix", "<u>good</u>"))
+
+
+def test_a_page_of_runs_with_other_labels_or_no_feature_clears_none(flags, output):
+    for run, more in (("two", []), ("three", [("so so", "unsure")] * 9)):
+        train.main(flags("nfl-f", "--data", write_csv("rows.csv", reviews(60, 1) + more), "--out", run))
+    judging = ("--run", "two", "--run", "three", "--run", "three", "--evaluate", "--report", "page.html")
+    output(predict, *judging, "--data", write_csv("test.csv", reviews(60, 2)))
+    assert "No shortcut was tested" in Page("page.html").text and "Use " not in Page("page.html").text
 
 
 def test_a_report_replaces_only_an_earlier_one(trained, files, output, refusal):

@@ -4,7 +4,7 @@ from pathlib import Path
 from nflkit.training.ranking import Result, verdict
 
 
-def result(system, against, rows=500, usual=0.95, cancels=False, test="test.csv"):
+def result(system, against, rows=500, usual=0.95, cancelled=(), test="test.csv"):
     """`against` has each seed's accuracy on the rows that break the tie."""
 
     def metrics(accuracy):
@@ -13,13 +13,13 @@ def result(system, against, rows=500, usual=0.95, cancels=False, test="test.csv"
         return {"accuracy": usual, "per_class": classes, "groups": [group] if rows else [], "breaking": [group]}
 
     runs = [Path(system, str(seed)) for seed in range(len(against))]
-    return Result(system, test, runs, [metrics(accuracy) for accuracy in against], cancels)
+    return Result(system, test, runs, [metrics(accuracy) for accuracy in against], set(cancelled))
 
 
 def test_a_clear_lead_names_the_first_seeds_run_with_its_cost_and_a_warning():
     found = verdict([result("plain", [0.5, 0.52, 0.48]), result("ours", [0.8, 0.85, 0.82], usual=0.91)])
     assert (found.run, found.sentences[0]) == (Path("ours/0"), f"Use ours. Its run is in {Path('ours/0')}")
-    assert "4.0 points below" in found.sentences[-2] and "fresh rows" in found.sentences[-1]
+    assert "4.0 points less accurate" in found.sentences[-2] and "fresh rows" in found.sentences[-1]
 
 
 def test_neither_noisy_seeds_nor_few_rows_nor_one_seed_make_a_lead():
@@ -33,8 +33,24 @@ def test_two_given_runs_need_no_seeds():
 
 
 def test_a_system_that_follows_a_shortcut_never_wins_on_rows_that_do_not_test_it():
-    found = verdict([result("plain", [0] * 3, 0, usual=0.99), result("ours", [0] * 3, 0, usual=0.9, cancels=True)])
-    assert found.run is None and "go against book" in found.sentences[-1]
+    found = verdict(
+        [result("plain", [0] * 3, 0, usual=0.99), result("ours", [0] * 3, 0, usual=0.9, cancelled=["book"])]
+    )
+    assert found.run is None and "have book with" in found.sentences[-1]
+    other = verdict([result("ours", [0] * 3, 0, usual=0.9), result("other", [0] * 3, 0, usual=0.99, cancelled=["so"])])
+    assert other.run is None and other.sentences[0] == verdict([result("alone", [0], 5)]).sentences[0]
+
+
+def test_a_doubt_withholds_the_advice_and_a_poor_winner_is_called_so():
+    results = [result("plain", [0.02] * 3), result("ours", [0.2] * 3)]
+    assert "still gets most of its weakest group wrong" in verdict(results).sentences[0]
+    assert verdict(results, doubt="Is it the site?").run is None
+
+
+def test_a_tiny_test_file_decides_nothing():
+    results = [result("plain", [0.5] * 3), result("ours", [0.9] * 3)]
+    tiny = {"accuracy": 0, "per_class": {"good": {"recall": 0, "count": 4}}, "groups": [], "breaking": []}
+    assert verdict(results + [one._replace(test="tiny", by_seed=[tiny] * 3) for one in results]).run == Path("ours/0")
 
 
 def test_a_group_counts_its_rows_in_every_file():
@@ -50,7 +66,7 @@ def test_a_tie_behind_the_baseline_is_named_and_a_tie_ahead_of_it_too():
         return [result(name, [share] * 3) for name, share in zip("abc", shares, strict=True)]
 
     assert verdict(systems(0.8, 0.81, 0.4)).sentences[0] == "The rows and seeds cannot tell a and b apart."
-    assert "Its lead over c may be chance." in verdict(systems(0.4, 0.81, 0.8)).sentences
+    assert "The lead of b over c may be chance." in verdict(systems(0.4, 0.81, 0.8)).sentences
 
 
 def test_equal_systems_are_rarely_told_apart():

@@ -1,14 +1,14 @@
 """The figures of a comparison, or of a run on new rows: as JSON has them, and as tables for a terminal or notebook."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from nflkit import terminal
 from nflkit.reports import pages, results_page
-from nflkit.training.ranking import Result, Verdict, verdict, worst_group
+from nflkit.runs.json_files import read_metrics
+from nflkit.training.ranking import NOTHING_TESTED, Result, Verdict, commonest, verdict, worst_group
 
 
 def _summary(values: list[float]) -> dict[str, Any]:
@@ -26,18 +26,15 @@ def _as_json(result: Result) -> dict[str, Any]:
     }
 
 
-def _rows(results: Sequence[Result]) -> list[list[str]]:
+def _rows(results: Sequence[Result], title: str) -> list[list[str]]:
     """A table of the systems on one test file."""
-    rows = [[Path(results[0].test).name, "accuracy", "macro F1", "worst group", "which is most often"]]
+    rows = [[title, "accuracy", "macro F1", "worst group", "that group"]]
     for result in results:
         figures, cells = _as_json(result), []
         for summary in (figures[key] for key in ("accuracy", "macro_f1", "worst_group_accuracy")):
             spread = "" if summary["sd"] is None else f" ± {100 * summary['sd']:.1f}"
             cells.append(f"{100 * summary['mean']:.1f}{spread}")
-        worst = [worst_group(metrics) for metrics in result.by_seed]
-        name = Counter(group.name for group in worst).most_common(1)[0][0]
-        count = next(group.rows for group in worst if group.name == name)
-        rows.append([result.system, *cells, f"{terminal.shortened(name)} ({count:,} rows)"])
+        rows.append([result.system, *cells, commonest([worst_group(metrics) for metrics in result.by_seed])])
     return rows
 
 
@@ -49,8 +46,10 @@ class Comparison(list[dict[str, Any]]):
         self._results, self.verdict, self.best = results, found.sentences, found.run
 
     def _tables(self) -> dict[str, list[list[str]]]:
-        tests = dict.fromkeys(result.test for result in self._results)
-        return {test: _rows([result for result in self._results if result.test == test]) for test in tests}
+        titles = {result.test: Path(result.test).name for result in self._results}
+        if len(set(titles.values())) < len(titles):
+            titles = {test: test for test in titles}
+        return {test: _rows([r for r in self._results if r.test == test], title) for test, title in titles.items()}
 
     def __repr__(self) -> str:
         parts = [terminal.table(rows) for rows in self._tables().values()]
@@ -70,9 +69,16 @@ class Comparison(list[dict[str, Any]]):
 class Evaluation(dict[str, Any]):
     """An object of `predict.py --evaluate --json`."""
 
-    def __init__(self, metrics: dict[str, Any], result: Result) -> None:
+    def __init__(self, metrics: dict[str, Any], test: str, for_page: Callable[[], dict[str, Any]]) -> None:
         super().__init__(metrics)
-        self._result = result
+        self._test, self._for_page = test, for_page
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
+        return dict, (dict(self),)  # a copy or a pickle is the figures alone
+
+    def as_result(self) -> Result:
+        folder = Path(self["run"])
+        return Result(self["run"], self._test, [folder], [self._for_page()], set(read_metrics(folder)["cancelled"]))
 
     def _repr_html_(self) -> str:
         names = {"accuracy": "accuracy", "macro_f1": "macro F1", "roc_auc": "ROC AUC"}
@@ -90,6 +96,7 @@ class Evaluation(dict[str, Any]):
 
 
 def write_report(path: str | Path, evaluations: Sequence[Evaluation]) -> None:
-    """One page for runs that were judged on the same rows."""
-    results = [evaluation._result for evaluation in evaluations]
-    Comparison(results, verdict(results, of_methods=False)).write_report(path)
+    """One page for runs that were judged on the same rows. No audit has looked for shortcuts to test."""
+    results = [one.as_result() for one in {one["run"]: one for one in evaluations}.values()]
+    doubt = "" if results[0].by_seed[0]["breaking"] else NOTHING_TESTED
+    Comparison(results, verdict(results, of_methods=False, doubt=doubt)).write_report(path)

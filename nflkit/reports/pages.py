@@ -1,5 +1,6 @@
 """What our web pages share. They have no script and load nothing, and all of the user's text is escaped."""
 
+import os
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
@@ -27,6 +28,9 @@ def check_target(path: Path, kind: str = "results") -> None:
     """Refuse, before the work starts, a file that is not an earlier page of this kind."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--report {path}: the report is a web page, so name it like {kind}.html")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UserError(f"cannot write {path}, as {folder} is no folder that you may write to: choose another --report")
     mark = f'content="nfl-{kind}"'.encode()
     if path.exists() and (path.is_dir() or mark not in path.read_bytes()[: 2 * len(_START)]):
         raise UserError(f"{path} exists and is not an earlier report of this kind: choose another --report")

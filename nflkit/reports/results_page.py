@@ -13,9 +13,10 @@ from nflkit.training.ranking import Group, Result, feature_groups, label_groups
 _MOST_GROUPS, _MOST_LABELS, _LONGEST_TEXT = 12, 12, 600
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#888888")  # safe for the colour-blind
 _STYLE = """h2 { font-size: 1.25rem; margin: 2.5rem 0 0.5rem } h3 { font-size: 1rem; margin: 1.2rem 0 0.3rem }
-th, td { overflow-wrap: break-word } details { overflow-x: auto }
-.mistakes td:last-child { overflow-wrap: anywhere; width: 60% }
-.chart { display: grid; grid-template-columns: minmax(6rem, 30%) 1fr 3.2rem; gap: 0 0.8rem; align-items: center }
+th, td { overflow-wrap: break-word } details, .summary { overflow-x: auto }
+.summary td:not(:first-child, :last-child), .figure { white-space: nowrap } .summary td:last-child { min-width: 11rem }
+.mistakes td:last-child { overflow-wrap: anywhere; width: 60%; min-width: 14rem }
+.chart { display: grid; grid-template-columns: minmax(6rem, 30%) 1fr 3.6rem; gap: 0 0.8rem; align-items: center }
 .chart h3 { grid-column: 1 / -1; margin: 0.8rem 0 0.1rem }
 .chart span { font-size: 0.85rem } .chart .figure { text-align: end }
 svg { width: 100%; height: 20px; overflow: visible } svg text { font-size: 12px; fill: currentColor }
@@ -29,9 +30,9 @@ def write(path: Path, verdict: Sequence[str], results: Sequence[Result], tables:
         own = [result for result in results if result.test == test]
         areas = [[m["roc_auc"] for m in result.by_seed if m["roc_auc"] is not None] for result in own]
         column = ["ROC AUC", *(f"{fmean(values):.3f}" if values else "-" for values in areas)]
-        rows = [["system", *rows[0][1:]], *rows[1:]]
         summary = [[*row[:3], area, *row[3:]] for row, area in zip(rows, column, strict=True)]
-        parts += [f"<h2>{text(Path(test).name)}</h2>", pages.table(summary), _chart(own)]
+        title, summary[0][0] = rows[0][0], "system"
+        parts += [f"<h2>{text(title)}</h2>", f'<div class="summary">{pages.table(summary)}</div>', _chart(own)]
         parts += [_details(result, is_open=len(own) == 1) for result in own]
     parts.append(
         '<p class="quiet">Figures are means over the seeds, with ± their standard deviation. In a chart, the dot is the'

@@ -1,7 +1,7 @@
 """Scoring a model on test rows: at the end of its training, and later on any labelled file."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from statistics import fmean
@@ -17,6 +17,7 @@ from nflkit.runs.json_files import read_record
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runs.word_counts import label_shares
 from nflkit.runtime import Runtime
+from nflkit.settings import Settings
 from nflkit.shortcuts.candidates import count_words
 from nflkit.shortcuts.features import Feature, grouped_features, parse_feature
 from nflkit.shortcuts.findings import row_number
@@ -34,13 +35,13 @@ _MISTAKES = 10
 
 
 def measure(
-    model: TextClassifier, test: Sequence[data.Example], logits: Tensor, watched: Sequence[Feature]
+    labels: list[str], settings: Settings, test: Sequence[data.Example], logits: Tensor, watched: Sequence[Feature]
 ) -> dict[str, Any]:
     """The figures that need only the model's logits for the test rows."""
-    labels, truth, predictions = model.labels, [example.label for example in test], logits.argmax(1).tolist()
-    plants = parse_plants(model.settings.plant, labels)
+    truth, predictions = [example.label for example in test], logits.argmax(1).tolist()
+    plants = parse_plants(settings.plant, labels)
     held = {feature.spelling: feature.holds(test) for feature in grouped_features(plants, watched, test)}
-    metrics = data.measure(test, predictions, labels, held, data.passes_filter(test, plants, model.settings.seed))
+    metrics = data.measure(test, predictions, labels, held, data.passes_filter(test, plants, settings.seed))
     metrics |= class_metrics(truth, predictions, labels) | {"roc_auc": roc_auc(truth, logits)}
     return metrics | {"missing_groups": missing_groups(test, labels, held)}
 
@@ -59,7 +60,9 @@ def score(
     """
     labels, predictions = model.labels, logits.argmax(1).tolist()
     warn_of_unpredicted([example.label for example in test], predictions, labels, model.name)
-    metrics = measure(model, test, logits, [*watched, *(feature for feature in ways if feature.makes_groups)])
+    metrics = measure(
+        labels, model.settings, test, logits, [*watched, *(feature for feature in ways if feature.makes_groups)]
+    )
     stressed = {f: stress(f, favoured[f], test, predictions, model) for f in favoured if f.pattern}
     checks = [check(feature, way, stressed.get(feature), test, predictions, labels) for feature, way in ways.items()]
     return metrics | {"stress": list(stressed.values()), "checks": checks}
@@ -67,7 +70,7 @@ def score(
 
 class Evaluated(NamedTuple):
     metrics: dict[str, Any]  # the test keys of metrics.json
-    shown: dict[str, Any]  # those of `judge`, for a page
+    for_page: Callable[[], dict[str, Any]]  # gives those of `judge`, which only a page needs
 
 
 def evaluate(
@@ -77,20 +80,23 @@ def evaluate(
 
     A page compares it with the runs `beside` it, so there it gets the groups of all their features.
     """
-    own = features_of(run.settings, run.settings.watch)
+    runs, own = beside or [run], features_of(run.settings, run.settings.watch)
     added = [parse_feature(spelling) for spelling in watch if spelling not in run.settings.watch]
     cancelled = features_of(run.settings, run.metrics["cancelled"])
-    favoured = {feature: _favoured(feature, [run], test) for feature in own + cancelled}
-    favoured |= {feature: _favoured(feature, beside or [run], test) for feature in added if feature not in favoured}
+    favoured = {feature: _favoured(feature, [run], test, run.labels) for feature in own + cancelled}
+    favoured |= {feature: _favoured(feature, runs, test, run.labels) for feature in added if feature not in favoured}
     saved_ways = read_record(run.folder).get("cancelled", {})
     ways = {feature: saved_ways.get(feature.spelling, "expert") for feature in cancelled}
     model, unread = TextClassifier.of(run, runtime), Counter[str]()
     logits = model.logits([example.text for example in test], "testing", unread)
     warn_of_unread(unread, run.base.name, run.max_length)
-    runs = beside or [run]
-    features = [feature for other in runs for feature in _features(other)] + added
-    leanings = {f: {part: _favoured(part, runs, test) for part in f.by_value(test)} for f in features}
-    return Evaluated(score(model, test, logits, own + added, favoured, ways), judge(model, test, logits, leanings))
+
+    def for_page() -> dict[str, Any]:
+        features = [feature for other in runs for feature in _features(other)] + added
+        parts = {f: {part: _favoured(part, runs, test, run.labels) for part in f.by_value(test)} for f in features}
+        return judge(run.labels, run.settings, test, logits, parts)
+
+    return Evaluated(score(model, test, logits, own + added, favoured, ways), for_page)
 
 
 def _features(run: Run) -> list[Feature]:
@@ -98,9 +104,11 @@ def _features(run: Run) -> list[Feature]:
     return planted + features_of(run.settings, [*run.settings.watch, *run.metrics["cancelled"]])
 
 
-def judge(model: TextClassifier, test: Sequence[data.Example], logits: Tensor, leanings: Leanings) -> dict[str, Any]:
+def judge(
+    labels: list[str], settings: Settings, test: Sequence[data.Example], logits: Tensor, leanings: Leanings
+) -> dict[str, Any]:
     """What a comparison needs: `measure`'s figures, the rows that break each tie, and the most confident mistakes."""
-    metrics = measure(model, test, logits, list(leanings))
+    metrics = measure(labels, settings, test, logits, list(leanings))
     confidences, predictions = (values.tolist() for values in logits.softmax(1).max(1))
     metrics["breaking"] = []
     for feature, parts in leanings.items():
@@ -108,21 +116,21 @@ def judge(model: TextClassifier, test: Sequence[data.Example], logits: Tensor, l
             predictions[i] == test[i].label
             for part, favoured in parts.items()
             for i in compress(range(len(test)), part.holds(test))
-            if model.labels[test[i].label] not in favoured
+            if labels[test[i].label] not in favoured
         ]
         metrics["breaking"].append(
             {"word": feature.spelling, "count": len(outcomes), "accuracy": fmean(outcomes or [0])}
         )
     wrong = sorted((i for i in range(len(test)) if predictions[i] != test[i].label), key=lambda i: -confidences[i])
     metrics["mistakes"] = [
-        {"row": row_number(test, i), "text": test[i].text, "label": model.labels[test[i].label]}
-        | {"predicted": model.labels[predictions[i]], "probability": confidences[i]}
+        {"row": row_number(test, i), "text": test[i].text, "label": labels[test[i].label]}
+        | {"predicted": labels[predictions[i]], "probability": confidences[i]}
         for i in wrong[:_MISTAKES]
     ]
     return metrics
 
 
-def _favoured(feature: Feature, runs: Sequence[Run], test: Sequence[data.Example]) -> list[str]:
+def _favoured(feature: Feature, runs: Sequence[Run], test: Sequence[data.Example], labels: Sequence[str]) -> list[str]:
     """The labels that the feature went with in training, if a run knows them, and else in the test rows."""
     for run in runs:
         if (known := read_record(run.folder).get("favoured", {}).get(feature.spelling)) is not None:
@@ -130,7 +138,7 @@ def _favoured(feature: Feature, runs: Sequence[Run], test: Sequence[data.Example
     words = runs[0].words()
     if feature.spelling.lower() in words:
         return favoured_labels(words[feature.spelling.lower()], label_shares(words), runs[0].labels)
-    return favoured_labels(count_rows(feature, test), label_shares(count_words(test)), runs[0].labels)
+    return favoured_labels(count_rows(feature, test), label_shares(count_words(test)), labels)
 
 
 def _usual(given: FileFormat, run: Run) -> FileFormat:

@@ -1,7 +1,7 @@
 """Which system to use: the one whose weakest group is best, if neither the seeds nor the rows can explain its lead."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, variance
@@ -11,6 +11,7 @@ from nflkit.terminal import shortened
 from nflkit.training.class_metrics import interval, student_t
 
 FEWEST_ROWS = 20  # a smaller group would decide the ranking by chance
+NOTHING_TESTED = "No shortcut was tested. If you suspect one, name it with --watch."
 
 
 class Result(NamedTuple):
@@ -20,7 +21,7 @@ class Result(NamedTuple):
     test: str
     runs: list[Path]
     by_seed: list[dict[str, Any]]  # as `evaluation.judge` gives them
-    cancels: bool  # whether its runs cancelled any feature
+    cancelled: set[str]  # the features that every one of its runs cancelled
 
 
 class Group(NamedTuple):
@@ -44,16 +45,27 @@ def worst_group(metrics: dict[str, Any]) -> Group:
 
 def weakest_group(by_file: Sequence[dict[str, Any]]) -> Group:
     """Of one run: the worst of each file, each label in a file, and each feature's groups over all the files."""
-    files, labels, rows, right = [], [], Counter[str](), dict[str, float]()
+    of_files, to_pool = [], defaultdict[str, list[Group]](list)
     for metrics in by_file:
-        labels += label_groups(metrics)
-        files.append(Group(metrics["accuracy"], sum(group.rows for group in label_groups(metrics)), "all rows"))
-        breaking = [Group(g["accuracy"], g["count"], f"against {g['word']}") for g in metrics["breaking"]]
-        for group in feature_groups(metrics) + breaking:
-            rows[group.name] += group.rows
-            right[group.name] = right.get(group.name, 0.0) + group.rows * group.accuracy
-    pooled = [Group(right[name] / count, count, name) for name, count in rows.items() if count]
-    return min(files + [group for group in labels + pooled if group.rows >= FEWEST_ROWS])
+        whole = Group(metrics["accuracy"], sum(group.rows for group in label_groups(metrics)), "all rows")
+        breaking = [Group(g["accuracy"], g["count"], f"unusual for {g['word']}") for g in metrics["breaking"]]
+        of_files += [whole, *label_groups(metrics)]
+        for group in [whole, *feature_groups(metrics), *breaking]:
+            to_pool[group.name] += [group] if group.rows else []
+    pooled = [_pooled(parts) for parts in to_pool.values() if parts]
+    return min((group for group in of_files + pooled if group.rows >= FEWEST_ROWS), default=pooled[0])
+
+
+def _pooled(parts: Sequence[Group]) -> Group:
+    rows = [part.rows for part in parts]
+    return Group(fmean([part.accuracy for part in parts], rows), sum(rows), parts[0].name)
+
+
+def commonest(groups: Sequence[Group]) -> str:
+    """The group that most seeds name, with its size."""
+    name = Counter(group.name for group in groups).most_common(1)[0][0]
+    rows = next(group.rows for group in groups if group.name == name)
+    return f"{shortened(name)} ({rows:,} {'row' if rows == 1 else 'rows'})"
 
 
 class Standing(NamedTuple):
@@ -106,35 +118,53 @@ def _untested(standing: Standing) -> list[str]:
     return [word for word, count in rows.items() if count < FEWEST_ROWS * len(standing.weakest)]
 
 
-def verdict(results: Sequence[Result], of_methods: bool = True) -> Verdict:
-    """The first system is the baseline. Without `of_methods`, the systems are given runs, so seeds do not matter."""
+def verdict(results: Sequence[Result], of_methods: bool = True, doubt: str = "") -> Verdict:
+    """The first system is the baseline. Without `of_methods`, the systems are given runs, so seeds do not matter.
+
+    `doubt` is a sentence about a shortcut that the groups may miss. With one, no system is recommended.
+    """
     standings = _standings(results)
     first, best = standings[0], max(standings, key=lambda standing: standing.score)
     level = [standing for standing in standings if not best.leads(standing, of_methods)]
-    scores = ", ".join(f"{standing.score:.1%} for {standing.system}" for standing in standings)
-    details = [f"The weakest group of at least {FEWEST_ROWS} test rows has an accuracy of {scores}."]
+    details = [
+        f"{standing.system} is right on {standing.score:.1%} of its weakest group: {commonest(standing.weakest)}."
+        for standing in standings
+    ]
+    details.append(f"That counts labels as groups too, and leaves out groups of under {FEWEST_ROWS} rows.")
+    if doubt or not first.results[0].by_seed[0]["breaking"]:
+        details.append(doubt or NOTHING_TESTED)
     if untested := _untested(first):
         details.append(
-            f"Under {FEWEST_ROWS} test rows go against {' or '.join(map(shortened, untested[:5]))}, so a system that"
-            " follows it can look best. Test on more such rows."
+            f"Under {FEWEST_ROWS} test rows have {' or '.join(map(shortened, untested[:5]))} with a label that is"
+            " unusual for it, so a system that follows it can look best. Test on more such rows."
         )
 
+    if set(untested) - best.results[0].cancelled:
+        return Verdict(["These test rows cannot show whether a shortcut is followed.", *details])
     if len(standings) == 1:
-        return Verdict([f"{best.system} is right on {best.score:.1%} of its weakest group.", *details[1:]])
-    if untested and not best.results[0].cancels:
-        return Verdict(["These test rows cannot say which to use.", *details])
+        return Verdict(details)
     if of_methods and len(best.weakest) == 1:
         return Verdict(["One seed cannot tell the systems apart: give three.", *details])
     if len(level) > 1 and first in level:
         names = "them" if len(level) == len(standings) else " and ".join(standing.system for standing in level)
         return Verdict([f"The {'rows and seeds' if of_methods else 'rows'} cannot tell {names} apart.", *details])
+    if doubt:
+        return Verdict([f"{best.system} leads, but it may follow a shortcut that was not tested.", *details])
+    return _recommended(best, first, level, details)
 
+
+def _recommended(best: Standing, first: Standing, level: Sequence[Standing], details: list[str]) -> Verdict:
     if others := [standing.system for standing in level if standing is not best]:
-        details.append(f"Its lead over {' and '.join(others)} may be chance.")
+        details.append(f"The lead of {best.system} over {' and '.join(others)} may be chance.")
     for ours, theirs in zip(best.results, first.results, strict=True):
         cost = fmean(a["accuracy"] - b["accuracy"] for a, b in zip(theirs.by_seed, ours.by_seed, strict=True))
         if cost >= 0.005:
-            details.append(f"On {ours.test}, its accuracy is {100 * cost:.1f} points below that of {first.system}.")
-    details.append("It was chosen on these test rows, which flatters it: judge it on fresh rows.")
+            details.append(
+                f"On {ours.test}, {best.system} is {100 * cost:.1f} points less accurate than {first.system}."
+            )
+    details.append("A winner that was chosen on test rows is flattered by them: judge it on fresh rows.")
     run = best.results[0].runs[0]  # the first seed's, since the test rows must not choose the seed too
-    return Verdict([f"Use {best.system}" + (f". Its run is in {run}" if of_methods else "."), *details], run)
+    headline = f"Use {best.system}."
+    if best.score < 0.5:
+        headline = f"{best.system} is the best, but it still gets most of its weakest group wrong."
+    return Verdict([headline if best.system == str(run) else f"{headline} Its run is in {run}", *details], run)

@@ -50,7 +50,11 @@ def afr(job: Job, prepared: Prepared, learn: Learn) -> Learnt:
     last_layer = model.head.out_proj.cpu()
     model.head.out_proj = nn.Identity()  # without its last layer, the model gives that layer's inputs
     features = job.runtime.map_texts(model.eval(), [rows.tokens[i] for i in rest], "encoding")
-    refit(last_layer, features, rows.labels[rest], settings.gamma, settings.lam)
+    labels = rows.labels[rest]
+    before = (last_layer(features).argmax(1) == labels).float().mean()
+    refit(last_layer, features, labels, settings.gamma, settings.lam)
+    if (after := (last_layer(features).argmax(1) == labels).float().mean()) < before - 0.2:
+        _log.warning(f"AFR lowered its own rows' accuracy from {before:.0%} to {after:.0%}: lower --gamma")
     model.head.out_proj = last_layer
     return job.runtime.place(model), details
 
