@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         rows = (flags.pop("data"), flags.pop("test", []), flags.pop("validation", None))
         comparison = compare_systems(*rows, flags.pop("systems", None), flags.pop("seeds"), flags, out, runtime)
         if as_json:
-            _log.info(" ".join(comparison.verdict))
+            _log.info(" ".join([*comparison.conclusion(), *comparison.verdict[1:]]))
         print(json.dumps(comparison, indent=2) if as_json else comparison)
         if page:
             comparison.write_report(page)

@@ -18,7 +18,7 @@ def result(system, against, rows=500, usual=0.95, cancelled=(), test="test.csv")
 
 def test_a_clear_lead_names_the_first_seeds_run_with_its_cost_and_a_warning():
     found = verdict([result("plain", [0.5, 0.52, 0.48]), result("ours", [0.8, 0.85, 0.82], usual=0.91)])
-    assert (found.run, found.sentences[0]) == (Path("ours/0"), f"Use ours. Its run is in {Path('ours/0')}")
+    assert (found.run, found.sentences[0]) == (Path("ours/0"), "Use ours.")
     assert "4.0 points less accurate" in found.sentences[-2] and "fresh rows" in found.sentences[-1]
 
 

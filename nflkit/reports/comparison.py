@@ -45,6 +45,9 @@ class Comparison(list[dict[str, Any]]):
         super().__init__(map(_as_json, results))
         self._results, self.verdict, self.best = results, found.sentences, found.run
 
+    def conclusion(self) -> list[str]:
+        return self.verdict[:1] + ([f"Its run is in {self.best}"] if self.best else [])
+
     def _tables(self) -> dict[str, list[list[str]]]:
         titles = {result.test: Path(result.test).name for result in self._results}
         if len(set(titles.values())) < len(titles):
@@ -55,15 +58,17 @@ class Comparison(list[dict[str, Any]]):
         parts = [terminal.table(rows) for rows in self._tables().values()]
         if (seeds := len(self._results[0].runs)) > 1:
             parts[-1] += f"\nIn percent: the mean ± the standard deviation of {seeds} seeds."
-        headline, *details = map(terminal.printable, self.verdict)
-        return "\n\n".join([*parts, "\n".join(details), headline])
+        for lines in (self.verdict[1:], self.conclusion()):
+            parts.append("\n".join(map(terminal.printable, lines)))
+        return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        return "\n".join(map(pages.table, [*self._tables().values(), [[sentence] for sentence in self.verdict]]))
+        sentences = [[sentence] for sentence in self.conclusion() + self.verdict[1:]]
+        return "\n".join(map(pages.table, [*self._tables().values(), sentences]))
 
     def write_report(self, path: str | Path) -> None:
         pages.check_target(Path(path))
-        results_page.write(Path(path), self.verdict, self._results, self._tables())
+        results_page.write(Path(path), self.conclusion() + self.verdict[1:], self._results, self._tables())
 
 
 class Evaluation(dict[str, Any]):

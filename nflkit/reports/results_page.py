@@ -13,7 +13,7 @@ from nflkit.training.ranking import Group, Result, feature_groups, label_groups
 _MOST_GROUPS, _MOST_LABELS, _LONGEST_TEXT = 12, 12, 600
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#888888")  # safe for the colour-blind
 _STYLE = """h2 { font-size: 1.25rem; margin: 2.5rem 0 0.5rem } h3 { font-size: 1rem; margin: 1.2rem 0 0.3rem }
-th, td { overflow-wrap: break-word } details, .summary { overflow-x: auto }
+p { margin: 0.35rem 0 } th, td { overflow-wrap: break-word } details, .summary { overflow-x: auto }
 .summary td:not(:first-child, :last-child), .figure { white-space: nowrap } .summary td:last-child { min-width: 11rem }
 .mistakes td:last-child { overflow-wrap: anywhere; width: 60%; min-width: 14rem }
 .chart { display: grid; grid-template-columns: minmax(6rem, 30%) 1fr 3.6rem; gap: 0 0.8rem; align-items: center }

@@ -160,11 +160,11 @@ def _recommended(best: Standing, first: Standing, level: Sequence[Standing], det
         cost = fmean(a["accuracy"] - b["accuracy"] for a, b in zip(theirs.by_seed, ours.by_seed, strict=True))
         if cost >= 0.005:
             details.append(
-                f"On {ours.test}, {best.system} is {100 * cost:.1f} points less accurate than {first.system}."
+                f"On {Path(ours.test).name}, {best.system} is {100 * cost:.1f} points less accurate than {first.system}."
             )
     details.append("A winner that was chosen on test rows is flattered by them: judge it on fresh rows.")
     run = best.results[0].runs[0]  # the first seed's, since the test rows must not choose the seed too
     headline = f"Use {best.system}."
     if best.score < 0.5:
         headline = f"{best.system} is the best, but it still gets most of its weakest group wrong."
-    return Verdict([headline if best.system == str(run) else f"{headline} Its run is in {run}", *details], run)
+    return Verdict([headline, *details], run)
