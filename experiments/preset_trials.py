@@ -70,13 +70,16 @@ def small_candidates(study: Study) -> str:
     """The candidates for the small model, on held-out training rows"""
     train, test = tuning.split(load_examples(study.file("amazon_train.csv"), FileFormat(), 0).train)
     common = _held_out(study, "tuning", train, test) | {"plant": tuning.SMALL_PLANTS, "model": study.small_model}
-    rows = [["method", "changes", "accuracy", *ACCURACIES]]
+    rows = [["method", "changes", "accuracy", *ACCURACIES, ""]]
     for method in study.among([*tuning.SMALL_CHANGES]):
+        results = []
         for i, changes in enumerate(tuning.SMALL_CHANGES[method]):
             name, given = f"tuning/small-{method}-{i}", common | changes | {"method": method}
-            metrics = [study.figures(f"{name}/seed-{seed}", given | {"seed": seed}) for seed in study.seeds]
-            flags = " ".join(map(str, as_flags(changes)))
-            rows.append([method, flags, spread(m["accuracy"] for m in metrics), *accuracy_cells(metrics)])
+            results.append([study.figures(f"{name}/seed-{seed}", given | {"seed": seed}) for seed in study.seeds])
+        chosen = tuning.choose_small(method, results)
+        for i, (changes, metrics) in enumerate(zip(tuning.SMALL_CHANGES[method], results, strict=True)):
+            cells = [spread(m["accuracy"] for m in metrics), *accuracy_cells(metrics)]
+            rows.append([method, " ".join(map(str, as_flags(changes))), *cells, "chosen" if i == chosen else ""])
     return markdown(rows)
 
 

@@ -5,6 +5,7 @@ has a part in the rule. RULED_OUT names the one exception to it.
 """
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from nflkit import data
@@ -132,3 +133,12 @@ def choose(results: Sequence[dict[str, Any]], ruled_out: Sequence[int] = ()) -> 
     floor = max(results[i]["biased_accuracy"] for i in stable) - MOST_BIASED_LOSS
     allowed = [i for i in stable if results[i]["biased_accuracy"] >= floor]
     return max(allowed, key=lambda i: results[i]["robust_accuracy"])
+
+
+def choose_small(method: str, results: Sequence[Sequence[dict[str, Any]]]) -> int:
+    """The same rule on the means over seeds. JTT and AFR may use no group, so plain accuracy chooses for them."""
+    keys = ("accuracy", "biased_accuracy", "robust_accuracy")
+    means = [{key: fmean(run[key] for run in runs) for key in keys} for runs in results]
+    if method in ("jtt", "afr"):
+        return max(range(len(means)), key=lambda i: means[i]["accuracy"])
+    return choose(means)
