@@ -1,11 +1,14 @@
 """Which method works on which kind of shortcut. Each cell is a call of compare.py. A docstring is its table's title."""
 
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
 import paper
+import tuning
 from cells import markdown, spread
 from nflkit import data
+from nflkit.settings import METHODS, as_flags
 from nflkit.tables.datasets import FileFormat, load_examples
 from shorten import write_rows
 from study import Study
@@ -39,10 +42,10 @@ _KINDS = {
         "theme:gay,muslim,black",
         ("expert", "edit", "reweight", "dro"),
     ),
-    "style": Kind("a style", _files("emotions_tone"), "column:style", ("expert", "reweight", "dro")),
+    "style": Kind("a style", _files("emotions_tone"), "column:style", ("subsample", "reweight", "dro")),
 }
-_SYSTEMS = {"finetune": "finetune", "nfl-cp": "nfl-cp", "nfl-pt": "nfl-pt", "jtt": "jtt", "afr": "afr"}
-_SYSTEMS |= {"debias": "finetune --debias auto"}
+_HEADINGS = {"finetune": "fine-tuning", "nfl-cp": "NFL-CP", "nfl-pt": "NFL-PT", "jtt": "JTT", "afr": "AFR"}
+_HEADINGS |= {"debias": "--debias auto", "named": "told the feature"}
 
 
 def _planted(study: Study) -> dict[str, Any]:
@@ -67,24 +70,38 @@ def _cell(study: Study, kind: str, system: str, digits: int) -> str:
     return " / ".join(spread(score["by_seed"] if digits else [score["mean"]], digits=digits) for score in scores)
 
 
-def _told(kind: str) -> str:
-    return f"finetune --debias {_KINDS[kind].feature}"
+def _spelt(system: str, kind: str, tuned: bool) -> str:
+    """A system as compare.py takes it."""
+    method = system if system in METHODS else "finetune"
+    flags = as_flags(tuning.SMALL_CHANGES[method][tuning.SMALL_CHOSEN[method]]) if tuned else []
+    debias = {"debias": ["--debias auto"], "named": [f"--debias {_KINDS[kind].feature}"]}.get(system, [])
+    return " ".join(map(str, [method, *flags, *debias]))
+
+
+def _table(study: Study, systems: Sequence[str], tuned: bool, digits: int) -> str:
+    chosen = study.among(systems)
+    rows = [["shortcut", *(_HEADINGS[system] for system in chosen)]]
+    for key, kind in _KINDS.items():
+        rows.append([kind.name, *(_cell(study, key, _spelt(system, key, tuned), digits) for system in chosen)])
+    return markdown(rows)
 
 
 def answers(study: Study) -> str:
     """Which method works on which shortcut: macro F1 on the test file / the reversed one"""
-    chosen, tables = study.among([*_SYSTEMS, "named"]), []
-    for digits in (0, 1):  # the means alone, as the README has them, and then with their spread
-        rows = [["shortcut", *(_SYSTEMS.get(system, "told the feature") for system in chosen)]]
-        for key, kind in _KINDS.items():
-            rows.append([kind.name, *(_cell(study, key, _SYSTEMS.get(s, _told(key)), digits) for s in chosen)])
-        tables.append(markdown(rows))
-    return "\n\n".join(tables)
+    # The means alone, as the README has them, and then with their spread
+    return "\n\n".join(_table(study, [*_HEADINGS], tuned=False, digits=digits) for digits in (0, 1))
+
+
+def tuned_answers(study: Study) -> str:
+    """The same with the settings that were chosen for the small model. JTT's and AFR's are their defaults"""
+    return _table(study, ("finetune", "nfl-cp", "nfl-pt", "debias", "named"), tuned=True, digits=1)
 
 
 def ways(study: Study) -> str:
-    """The other ways to cancel a feature that is named: macro F1 on the test file / the reversed one"""
+    """The other ways to cancel a feature that is named, with those settings"""
     rows = [["shortcut", "--debias-by", "macro F1"]]
     for key, kind in _KINDS.items():
-        rows += [[kind.name, way, _cell(study, key, f"{_told(key)} --debias-by {way}", 1)] for way in kind.other_ways]
+        for way in kind.other_ways:
+            system = f"{_spelt('named', key, tuned=True)} --debias-by {way}"
+            rows.append([kind.name, way, _cell(study, key, system, 1)])
     return markdown(rows)

@@ -1,19 +1,27 @@
-"""Write three cases that had no part in setting the audit's thresholds, from NLTK's data collection.
+"""Write cases that had no part in setting the audit's thresholds, from NLTK's data collection.
 
 python experiments/held_aside.py nltk_data/corpora $DATA/artefacts
 
-sources    95% of the positive sentences are from film reviews, and 95% of the negative ones from product reviews
 newswire   six topics of Reuters-21578, with nothing added
 questions  five kinds of TREC question, two of which get a mark in 60% of their rows
+opinions   sentences from film reviews and from plot summaries, labelled as such, with nothing added
+gadgets    95% of the positive rows are the pros of gadgets, and 95% of the negative ones the ends of film reviews
+channels   95% of the positive rows are tweets, and 95% of the negative ones the cons of gadgets
+
+One more was put aside too, but the rule for sources in short texts was made after the audit missed it:
+
+sources    95% of the positive sentences are from film reviews, and 95% of the negative ones from product reviews
 """
 
 import csv
+import json
 import random
 import re
 import sys
 from pathlib import Path
 
 Rows = list[tuple[str, str]]
+Pools = dict[str, list[str]]  # the texts of each label
 _TOPICS = {"earn": "earnings", "acq": "acquisitions", "crude": "crude oil", "trade": "trade"}
 _TOPICS |= {"interest": "interest rates", "ship": "shipping"}
 _KINDS = {"DESC": "description", "ENTY": "entity", "HUM": "person", "LOC": "location", "NUM": "number"}
@@ -24,23 +32,62 @@ def _lines(*paths: Path) -> list[str]:
     return [line for path in paths for line in path.read_text(encoding="latin-1").splitlines() if line.strip()]
 
 
-def sources(corpora: Path, rng: random.Random) -> dict[str, Rows]:
-    pools: dict[tuple[str, str], list[str]] = {}
-    products = _lines(*sorted(corpora.glob("product_reviews_[12]/*.txt")))
-    for label, sign, other in (("positive", "[+", "[-"), ("negative", "[-", "[+")):
-        pools["films", label] = _lines(corpora / f"sentence_polarity/rt-polarity.{label[:3]}")
-        parts = (line.partition("##") for line in products)
-        pools["products", label] = [text for tags, _, text in parts if sign in tags and other not in tags and text]
-    for key, texts in pools.items():  # the same case and spacing in both sources
-        pools[key] = sorted({" ".join(re.findall(r"[\w']+|\S", text.lower())) for text in texts})
-        rng.shuffle(pools[key])
+def _two_sources(of_positives: Pools, of_negatives: Pools, rng: random.Random) -> dict[str, Rows]:
+    """Each source has texts of both labels, but gives 95% of one label's rows."""
+    for pools in (of_positives, of_negatives):
+        for label, texts in pools.items():  # the same case and spacing in both sources
+            pools[label] = sorted({" ".join(re.findall(r"[\w']+|\S", text.lower())) for text in texts})
+    for label in ("positive", "negative"):
+        for pools in (of_positives, of_negatives):
+            rng.shuffle(pools[label])
 
     def draw(usual: int, unusual: int) -> Rows:
-        counts = {("films", "positive"): usual, ("products", "negative"): usual}
-        counts |= {("films", "negative"): unusual, ("products", "positive"): unusual}
-        return [(pools[key].pop(), key[1]) for key, count in counts.items() for _ in range(count)]
+        cells = [(of_positives, "positive", usual), (of_negatives, "negative", usual)]
+        cells += [(of_positives, "negative", unusual), (of_negatives, "positive", unusual)]
+        return [(pools[label].pop(), label) for pools, label, count in cells for _ in range(count)]
 
     return {"train": draw(665, 35), "test": draw(238, 12), "reversed": draw(12, 238)}
+
+
+def sources(corpora: Path, rng: random.Random) -> dict[str, Rows]:
+    films, products = {}, {}
+    parts = [line.partition("##") for line in _lines(*sorted(corpora.glob("product_reviews_[12]/*.txt")))]
+    for label, sign, other in (("positive", "[+", "[-"), ("negative", "[-", "[+")):
+        films[label] = _lines(corpora / f"sentence_polarity/rt-polarity.{label[:3]}")
+        products[label] = [text for tags, _, text in parts if sign in tags and other not in tags and text]
+    return _two_sources(films, products, rng)
+
+
+def _pros_and_cons(corpora: Path) -> Pools:
+    pools = {}
+    for label, name in (("positive", "Pros"), ("negative", "Cons")):
+        texts = (re.sub("</?(Pros|Cons)>", "", line) for line in _lines(corpora / f"pros_cons/Integrated{name}.txt"))
+        pools[label] = [text for text in texts if len(text.split()) >= 5]
+    return pools
+
+
+def gadgets(corpora: Path, rng: random.Random) -> dict[str, Rows]:
+    films = {}
+    for label in ("positive", "negative"):
+        files = sorted(corpora.glob(f"movie_reviews/{label[:3]}/*.txt"))
+        films[label] = [" ".join(" ".join(_lines(file)).split()[-30:]) for file in files]
+    return _two_sources(_pros_and_cons(corpora), films, rng)
+
+
+def channels(corpora: Path, rng: random.Random) -> dict[str, Rows]:
+    tweets = {}
+    for label in ("positive", "negative"):  # their emoticons gave the labels, so those go, with names and links
+        texts = (json.loads(line)["text"] for line in _lines(corpora / f"twitter_samples/{label}_tweets.json"))
+        texts = (re.sub(r"@\w+|http\S+|[:;]-?[()DPp]+", "", text) for text in texts)
+        tweets[label] = [text for text in texts if len(text.split()) >= 5]
+    return _two_sources(tweets, _pros_and_cons(corpora), rng)
+
+
+def opinions(corpora: Path, rng: random.Random) -> dict[str, Rows]:
+    files = {"opinion": "quote.tok.gt9.5000", "plot summary": "plot.tok.gt9.5000"}
+    rows = [(text, label) for label, name in files.items() for text in _lines(corpora / "subjectivity" / name)]
+    rng.shuffle(rows)
+    return {"train": rows[500:1900], "test": rows[:500]}
 
 
 def newswire(corpora: Path, rng: random.Random) -> dict[str, Rows]:
@@ -68,7 +115,7 @@ def questions(corpora: Path, rng: random.Random) -> dict[str, Rows]:
 
 
 if __name__ == "__main__":
-    for case in (sources, newswire, questions):
+    for case in (sources, newswire, questions, opinions, gadgets, channels):
         for part, rows in case(Path(sys.argv[1]), random.Random(0)).items():
             random.Random(0).shuffle(rows)
             with Path(sys.argv[2], f"{case.__name__}_{part}.csv").open("w", encoding="utf-8", newline="") as file:

@@ -50,7 +50,7 @@ _TRIALS = [preset_trials.demo, preset_trials.yardstick, preset_trials.candidates
 _TRIALS += [shortcut_trials.audits, shortcut_trials.news, shortcut_trials.emotions]
 _TRIALS += [shortcut_trials.harm, shortcut_trials.reliance, length_control.lengths]
 _TRIALS += [source_trials.sources, source_trials.defaults, source_trials.topics, source_trials.aside]
-_TRIALS += [preset_trials.small_candidates, answers.answers, answers.ways]
+_TRIALS += [preset_trials.small_candidates, answers.answers, answers.tuned_answers, answers.ways]
 _ITEMS: dict[str, Callable[[Study], str]] = {function.__name__: function for function in _OF_THE_PAPER + _TRIALS}
 _log = logging.getLogger("nfl")
 

@@ -116,6 +116,7 @@ SMALL_CHANGES: dict[str, list[dict[str, Any]]] = {
         _FAST | {"gamma": 4, "lam": 0.1},
     ],
 }
+SMALL_CHOSEN = {"finetune": 5, "nfl-cp": 5, "nfl-pt": 2, "jtt": 1, "afr": 0}  # what `choose_small` gave
 
 
 def split(examples: Sequence[data.Example]) -> tuple[list[data.Example], list[data.Example]]:

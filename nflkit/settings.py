@@ -61,7 +61,7 @@ class Settings:
     class_weights: str | None = None  # or "balanced"
     first_epochs: int = 1  # of JTT's first model
     upweight: int = 6  # how many times JTT counts each of that model's errors
-    gamma: float = 4.0  # how sharply AFR favours the hard rows
+    gamma: float = 2.0  # how sharply AFR favours the hard rows
     release: int = 1  # the release that began the run: see training/first_release.py
     defaulted: frozenset[str] = field(default=frozenset(), compare=False, repr=False)  # not given, and not saved
 

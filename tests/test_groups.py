@@ -137,3 +137,12 @@ def test_a_column_is_judged_by_its_groups(rows, wrong, verdict):
     test = [Example("", label, None, {"shop": shop}) for shop in "ab" for label in (0, 1) for _ in range(rows)]
     predictions = [1] * wrong + [example.label for example in test[wrong:]]
     assert check(parse_feature("column:shop"), "subsample", None, test, predictions, "xy")["verdict"] == verdict
+
+
+def test_a_column_with_a_group_that_lacks_a_label_is_left_to_the_expert(flags, caplog):
+    rows = []
+    for i, (text, label) in enumerate(reviews(300, 1)):
+        rows.append((text, "neutral", "Mail") if i % 3 == 0 else (text, label, "web" if i % 5 else "Mail"))
+    file = write_csv("a.csv", rows, ("text", "label", "shop"))
+    train.main(flags("nfl-f", "--data", file, "--test", file, "--debias", "column:shop"))
+    assert "column:shop (by a product of experts)" in caplog.text and "some groups lack some labels" in caplog.text

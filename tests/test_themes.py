@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 import torch
+import torch
 
 from conftest import MINILM, metrics_of, real_model, reviews, write_csv
 from nflkit import UserError, audit, find_shortcuts, train
@@ -13,6 +14,8 @@ from nflkit.data import Example
 from nflkit.shortcuts import data_audit
 from nflkit.shortcuts.editing import swap_themes
 from nflkit.shortcuts.features import parse_feature
+from nflkit.shortcuts.themes import decide_the_label
+from nflkit.training.balancing import groups_of
 
 ABOUT = {
     "kitchen": "pan pot oven kettle skillet bread soup stove baking cooking grill dish".split(),
@@ -194,3 +197,39 @@ def test_a_column_that_no_row_can_test_is_still_asked_about_beside_one_of_many_v
     rows = [(t, y, 2019 + (y == "positive"), i % 2 * i) for i, (t, y) in enumerate(reviews(500, 4))]
     file = write_csv("a.csv", rows, ("text", "label", "year", "author"))
     assert "--debias column:year" in output(audit, file, "--run", trained("nfl-f"), "--model", MINILM)
+
+
+def test_sources_are_found_in_texts_that_seldom_hold_a_themes_own_words():
+    rng, rows = random.Random(0), []
+    for i, (_, label, place) in enumerate(departments(600)):
+        word = rng.choice(ABOUT[place])
+        word = word if rng.random() < 0.3 else f"{word}-{i}".replace("-", "")  # as "oven17", it is in no theme
+        rows.append(Example(f"{word} {rng.choice(OPINIONS[label])} {i}", int(label == "positive")))
+    spellings = [f"theme:{','.join(words)}" for words in ABOUT.values()]
+    features = [parse_feature(spelling) for spelling in spellings]
+    assert all(sum(feature.holds(rows)) < len(rows) / 4 for feature in features)
+    assert set(groups_of(features, rows, "cpu")) == {None, (0,), (1,)}
+
+
+def test_praise_is_not_taken_for_a_source_though_more_rows_hold_it():
+    rng, rows = random.Random(0), []
+    for i, (text, label, place) in enumerate(departments(600)):
+        a, b, c = (f"{word}{i}" for word in rng.sample(ABOUT[place], 3))
+        praise = rng.choice("great best perfect fantastic".split() if label == "positive" else ["usual", "poor"])
+        rows.append((f"{text.split()[0] if i % 4 < 2 else a} with {b} and {c}, {praise}", label))
+    found = audited(rows)
+    assert {f["words"][0] in ABOUT["kitchen"] + ABOUT["electronics"] for f in found[:2]} == {True}
+    assert all("great" not in f["words"] for f in themes(found, "shortcut"))
+
+
+@pytest.mark.parametrize(
+    ("sources", "labels", "decides"),
+    [
+        ([0] * 9 + [1] * 11, [1] * 10 + [0] * 10, True),
+        ([0] * 5 + [1] * 15, [0] * 19 + [1], False),  # most rows have one label, whatever their source
+        ([0] * 10 + [-1] * 10, [0] * 10 + [1] * 10, False),
+        ([-1] * 4, [0, 0, 1, 1], False),
+    ],
+)
+def test_sources_decide_the_label_only_if_each_has_one_of_its_own(sources, labels, decides):
+    assert decide_the_label(torch.tensor(sources), torch.tensor(labels)) == decides

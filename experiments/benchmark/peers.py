@@ -4,7 +4,7 @@ recipe     what the paper's authors ran: fp32, 4 batches of 8, one forward pass 
 tuned      bf16, SDPA, fused AdamW, batches padded to their longest text, a batched vocabulary pass
 best       tuned, with batches grouped by length and with those of our tricks that need no change to the model:
            NFL-CP's gradient without autograd, frozen matrices cast once, and the allocator's setting; on a CPU also
-           our dropout and plain attention, and on a GPU copies that do not wait
+           our dropout and plain attention, and on a GPU copies that do not wait, and no cuDNN attention
 compiled   best, under torch.compile
 """
 
@@ -29,6 +29,7 @@ def build(peer: str, task: str, setup: Setup) -> Callable[[Texts], Any]:
     recipe, best, device = peer == "recipe", peer in ("best", "compiled"), setup.runtime.device
     if best:
         cpu.keep_freed_memory()
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape
     bf16, training = setup.runtime.bf16 and not recipe, task not in ("predict", "vocabulary")
     frozen_type = torch.bfloat16 if bf16 else torch.float32
     cpu_tricks = best and device.type == "cpu"

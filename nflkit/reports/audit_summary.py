@@ -70,14 +70,14 @@ def next_step(report: Report) -> tuple[str, list[str]]:
     elif report.questions and not has_source:
         asked = " ".join(finding["word"] for finding in _asked(report))
         advice = f"{question(report)} In the second case, add {asked} to --debias. {advice}"
-    if features:  # NFL does not cure a source, which the pretrained encoder already knows
-        method = "finetune" if any(parse_feature(spelling).makes_groups for spelling in features) else "nfl-cp"
-        return advice, ["--method", method, "--debias", *features, "--watch", *features]
+    method = ["--method", "finetune"]  # no variant of NFL is safe on every kind of shortcut: see docs/results.md
+    if features:
+        return advice, [*method, "--debias", *features, "--watch", *features]
     unsure = [finding["word"] for finding in report.findings if finding["verdict"] == "unsure"]
     advice = "If you know that a feature should not matter, name it with --debias. To train"
     if unsure and report.score_fits:
-        return f"{advice}, and test the first:", ["--method", "nfl-cp", "--watch", unsure[0]]
-    return f"{advice}:", ["--method", "nfl-cp"]
+        return f"{advice}, and test the first:", [*method, "--watch", unsure[0]]
+    return f"{advice}:", method
 
 
 def excerpt(text: str, spelling: str, around: int) -> list[tuple[str, bool]]:

@@ -13,13 +13,12 @@ from nflkit.shortcuts.column_audit import Column, audit_columns
 from nflkit.shortcuts.duplicates import find_duplicates
 from nflkit.shortcuts.scoring import Scorer
 from nflkit.shortcuts.sentence_encoder import SentenceEncoder, sentence_encoder
-from nflkit.shortcuts.theme_verdicts import SPLITS, judge_themes
+from nflkit.shortcuts.theme_verdicts import SPLITS, SPLITS_ALONE, judge_themes
 from nflkit.shortcuts.themes import find_themes
 from nflkit.shortcuts.token_index import Indices, TokenIndex
 from nflkit.shortcuts.verdicts import VERDICTS, Judge
 
 MOST_LABELS = 3000
-_DECIDES = 0.5  # a feature with this gap is asked about even if most labels have none
 
 
 class Suspect(NamedTuple):
@@ -73,7 +72,7 @@ def audit(examples: Sequence[Example], labels: Sequence[str], embeddings: Embedd
         share = scored.counts[label].item() / len(rows)
         inside, size = scored.counts[label].item(), sizes[label]
         gap = inside / size - (len(rows) - inside) / (len(positions) - size)
-        splits = gap if gap >= _DECIDES and judge.is_high(scored) else 0.0
+        splits = gap if gap >= SPLITS_ALONE and judge.is_high(scored) else 0.0
         suspects.append(
             Suspect(spelling, kind, scored.score, label, rows, share, *judge.verdict(scored, label), splits)
         )
@@ -103,15 +102,11 @@ def _encoder_for(scorer: Scorer) -> tuple[SentenceEncoder | None, str | None]:
 
 def _themes(scorer: Scorer, judge: Judge, encoder: SentenceEncoder) -> list[Suspect]:
     themes = find_themes(scorer, encoder, scorer.labels)
-    verdicts = judge_themes(themes, [e.text for e in scorer.examples], scorer.labels, judge.names, encoder)
-    leading = {theme.label: theme for theme in reversed(themes) if theme.gap >= SPLITS}
-    genuine = [theme for theme, (verdict, _) in zip(themes, verdicts, strict=True) if verdict == "genuine"]
-    leading = {label: theme for label, theme in leading.items() if all(theme is not other for other in genuine)}
+    judged = judge_themes(themes, [e.text for e in scorer.examples], scorer.labels, judge.names, encoder)
     suspects = []
     scores = scorer.scored([theme.candidate for theme in themes], None, "other")
-    for theme, scored, (verdict, reasons) in zip(themes, scores, verdicts, strict=True):
+    for theme, scored, (verdict, reasons, splits) in zip(themes, scores, judged, strict=True):
         spelling, kind, rows, _ = theme.candidate
-        splits = leading.get(theme.label) is theme and (2 * len(leading) > scorer.classes or theme.gap >= _DECIDES)
         figures = (scored.score, theme.label, rows, scored.counts[theme.label].item() / len(rows))
         suspects.append(Suspect(spelling, kind, *figures, verdict, reasons, theme.gap if splits else 0.0))
     return suspects

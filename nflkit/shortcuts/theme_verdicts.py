@@ -1,6 +1,7 @@
 """Is a theme what its label means, or where its label's rows came from? Only the labels' names can tell."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,63 +10,86 @@ from torch import Tensor
 
 from nflkit import data
 from nflkit.shortcuts.sentence_encoder import SentenceEncoder, row_vectors
-from nflkit.shortcuts.themes import Theme, sort_into_sources
+from nflkit.shortcuts.themes import Theme, decide_the_label, sort_into_sources
 
-SPLITS = 0.3  # the gap from which a theme goes far to decide its label
+SPLITS = 0.3  # the gap from which a theme goes far to decide its label, if most labels have one
+SPLITS_ALONE = 0.5  # the same, if they do not
 RELATED = 1.3  # the affinity from which words belong to a label's name
 _MOST_ROWS = 1500
-_DECIDES = 0.8  # the share of their rows that the sources must label rightly
 _FEWEST_EXCEPTIONS = 0.01  # of the half of a source's rows that are nearest to its theme
+
+
+class Judged(NamedTuple):
+    verdict: str
+    reasons: list[str]
+    splits: bool  # whether it goes far to decide the label
 
 
 def judge_themes(
     themes: Sequence[Theme], texts: Sequence[str], labels: np.ndarray, names: Tensor | None, encoder: SentenceEncoder
-) -> list[tuple[str, list[str]]]:
-    """Each theme's verdict and reasons. The themes come widest gap first, and `names` has the labels' directions."""
+) -> list[Judged]:
+    """The themes come widest gap first, and `names` has the labels' directions."""
 
     def is_related(theme: Theme) -> bool:
         return names is not None and bool((encoder.vectors(theme.words) @ names[theme.label]).mean() >= RELATED)
 
-    leading = {theme.label: theme for theme in reversed(themes)}
-    sources = [theme for theme in leading.values() if theme.gap >= SPLITS and not is_related(theme)]
+    def most_labels_have(some: Sequence[Theme]) -> bool:
+        return 2 * len({theme.label for theme in some}) > len(np.unique(labels))
+
+    leading = list({theme.label: theme for theme in reversed(themes)}.values())
+    leading = [theme for theme in leading if theme.gap >= SPLITS and not is_related(theme)]
+    splitting = leading if most_labels_have(leading) else [theme for theme in leading if theme.gap >= SPLITS_ALONE]
     doubt: str | None = "Only you can say whether the label means this."
+    if most_labels_have([theme for theme in themes if not is_related(theme)]):
+        # A short text holds few of a theme's words, so from here on the rows are compared with it by their meaning.
+        rows = np.flatnonzero(np.isin(labels, [theme.label for theme in themes])).tolist()
+        rows = data.sample(rows, _MOST_ROWS, 0, "sources")
+        vectors, truth = row_vectors(tuple(texts[row] for row in rows), "cpu"), torch.from_numpy(labels[rows])
+        rivals = [theme for theme in _nearest_themes(themes, vectors, truth, encoder) if not is_related(theme)]
+        if most_labels_have(rivals):
+            has_rival = torch.isin(truth, torch.tensor([theme.label for theme in rivals]))
+            vectors, truth = vectors[has_rival], truth[has_rival]
+            centres = torch.stack([encoder.centre(theme.words) for theme in rivals])
+            source = sort_into_sources(vectors, centres)
+            doubt = "The themes do not decide the label, but a model may still lean on them."
+            if decide_the_label(source, truth):
+                splitting = rivals
+                if names is not None:
+                    doubt = _doubt_of_sources(rivals, centres, vectors, source, truth, names)
     if names is None:
         doubt = "The labels have no names to compare it with. Names such as positive or billing would help."
-    elif 2 * len(sources) > len(np.unique(labels)):
-        doubt = _doubt_of_sources(sources, texts, labels, names, encoder)
 
-    verdicts = []
+    judged = []
     for theme in themes:
         reason = f"It is in {theme.share:.0%} of that label's rows, and in {theme.others:.0%} of the others."
+        splits = any(theme is other for other in splitting)
         if is_related(theme):
-            verdicts.append(("genuine", [reason, "It is near its label's name in meaning."]))
-        elif doubt is None and any(theme is source for source in sources):
-            found = (
-                "It is unrelated to the label's name, and the rows that break the tie are labelled by what they say."
-            )
-            verdicts.append(("shortcut", [reason, found]))
+            verdict, why = "genuine", "It is near its label's name in meaning."
+        elif doubt is None and splits:
+            verdict = "shortcut"
+            why = "It is unrelated to the label's name, and the rows that break the tie are labelled by what they say."
         else:
-            verdicts.append(("unsure", [reason, doubt or "Cancelling the leading themes may cancel it too."]))
-    return verdicts
+            verdict, why = "unsure", doubt or "Cancelling the leading themes may cancel it too."
+        judged.append(Judged(verdict, [reason, why], splits))
+    return judged
+
+
+def _nearest_themes(themes: Sequence[Theme], vectors: Tensor, labels: Tensor, encoder: SentenceEncoder) -> list[Theme]:
+    """For each label, the theme that is nearest to what sets its rows apart."""
+
+    def nearness(theme: Theme) -> float:
+        return float((vectors[labels == theme.label] - vectors.mean(0)).sum(0) @ encoder.centre(theme.words))
+
+    return list({theme.label: theme for theme in sorted(themes, key=nearness)}.values())
 
 
 def _doubt_of_sources(
-    themes: Sequence[Theme], texts: Sequence[str], labels: np.ndarray, names: Tensor, encoder: SentenceEncoder
+    themes: Sequence[Theme], centres: Tensor, vectors: Tensor, source: Tensor, truth: Tensor, names: Tensor
 ) -> str | None:
-    """Why these themes, one for each of several labels, cannot be shown to be sources. None if they are."""
-    rows = np.flatnonzero(np.isin(labels, [theme.label for theme in themes])).tolist()
-    undecided = "The themes do not decide the label, but a model may still lean on them."
-    if 2 * np.isin(rows, np.concatenate([theme.candidate.rows for theme in themes])).sum() < len(rows):
-        return undecided
-    rows = data.sample(rows, _MOST_ROWS, 0, "sources")
-    vectors = row_vectors(tuple(texts[row] for row in rows), "cpu")
-    centres = torch.stack([encoder.centre(theme.words) for theme in themes])
-    source = sort_into_sources(vectors, centres)
-    vectors, truth, source = vectors[source >= 0], torch.from_numpy(labels[rows])[source >= 0], source[source >= 0]
+    """Why these themes, into which the rows are sorted, cannot be shown to be sources. None if they are."""
+    vectors, truth, source = vectors[source >= 0], truth[source >= 0], source[source >= 0]
     usual = torch.tensor([theme.label for theme in themes])[source]
     is_exception = truth != usual
-    if not len(truth) or is_exception.float().mean() > 1 - _DECIDES:
-        return undecided
 
     # If a theme is what the label means, the exceptions are borderline rows. A source has them at every depth.
     for number, centre in enumerate(centres):

@@ -23,6 +23,7 @@ _LEANING_WORDS, _SPELT_WORDS = 400, 10
 _TRIED, _LISTED = 6, 2  # themes of each label
 _LEAST_GAP = 0.15
 _UNCLEAR = 0.4  # standard deviations from the border between two sources
+_DECIDES = 0.8  # the share of a label's rows that its source must have
 
 
 class Theme(NamedTuple):
@@ -105,3 +106,11 @@ def sort_into_sources(texts: Tensor, centres: Tensor) -> Tensor:
     closeness, sources = (texts @ centres.T).topk(2)
     margin = closeness[:, 0] - closeness[:, 1]
     return torch.where(margin > _UNCLEAR * margin.square().mean().sqrt(), sources[:, 0], -1)
+
+
+def decide_the_label(sources: Tensor, labels: Tensor) -> bool:
+    """Whether each source stands for a label of its own, and on average has most of that label's sorted rows."""
+    counts = F.one_hot(labels[sources >= 0].long(), int(labels.max()) + 1).float()  # [rows, C]
+    counts = counts.new_zeros(int(sources.max()) + 1, counts.shape[1]).index_add(0, sources[sources >= 0], counts)
+    recalls, favoured = (counts / counts.sum(0).clamp(min=1)).max(1)
+    return len(favoured.unique()) == len(favoured) > 1 and bool(recalls.mean() >= _DECIDES)

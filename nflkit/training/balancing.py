@@ -16,7 +16,7 @@ from nflkit import data
 from nflkit.nfl import Classifier
 from nflkit.shortcuts.features import Feature, column_values, theme_words
 from nflkit.shortcuts.sentence_encoder import row_vectors, sentence_encoder
-from nflkit.shortcuts.themes import sort_into_sources
+from nflkit.shortcuts.themes import decide_the_label, sort_into_sources
 
 SAMPLING = ("subsample", "dro")  # the ways that draw a balanced sample for each epoch
 BY_GROUPS = (*SAMPLING, "reweight")
@@ -27,22 +27,28 @@ Group = Hashable | None  # None: the row's group is unclear, so it is left out
 
 def groups_of(features: Sequence[Feature], examples: Sequence[data.Example], device: str) -> list[Group]:
     """Each row's group: its values in the columns, its source among the themes, and which other features it holds."""
-    themes = [feature for feature in features if feature.words]
-    held = {feature: feature.holds(examples) for feature in features}
-    # Themes that between them are in most rows are rival sources, and a row without their words still has one.
-    are_sources = len(themes) > 1 and 2 * sum(map(any, zip(*(held[t] for t in themes), strict=True))) >= len(examples)
+    sources = _sources([feature for feature in features if feature.words], examples, device)
     parts: list[Sequence[Any]] = []
     for feature in features:
         if feature.column is not None and feature.value is None:
             parts.append([value or "" for value in column_values(examples, feature.column)])
-        elif not (are_sources and feature.words):
-            parts.append(held[feature])
-    if are_sources:
-        encoder = sentence_encoder()
-        vectors = row_vectors(tuple(example.text for example in examples), device)
-        centres = torch.stack([encoder.centre(theme_words(theme.spelling)) for theme in themes])
-        parts.append([None if source < 0 else source for source in sort_into_sources(vectors, centres).tolist()])
+        elif not (sources and feature.words):
+            parts.append(feature.holds(examples))
+    if sources:
+        parts.append(sources)
     return [None if None in group else group for group in zip(*parts, strict=True)]
+
+
+def _sources(themes: Sequence[Feature], examples: Sequence[data.Example], device: str) -> list[int | None]:
+    """If the themes are rival sources, each row's, even if it holds none of their words. Else an empty list."""
+    if len(themes) < 2:
+        return []
+    centres = torch.stack([sentence_encoder().centre(theme_words(theme.spelling)) for theme in themes])
+    sources = sort_into_sources(row_vectors(tuple(example.text for example in examples), device), centres)
+    covered = sum(map(any, zip(*(theme.holds(examples) for theme in themes), strict=True)))
+    if 2 * covered >= len(examples) or decide_the_label(sources, torch.tensor([e.label for e in examples])):
+        return [None if source < 0 else source for source in sources.tolist()]
+    return []
 
 
 class Cells:

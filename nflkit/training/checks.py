@@ -11,7 +11,6 @@ from nflkit.training.class_metrics import interval
 _MOST_COST = 0.03  # of moving the feature in the test rows
 _MOST_GAP = 0.1  # between the rows of one label with the feature, and without it
 _FEWEST_ROWS = 30
-_MORE_ROWS = "Add training rows that break the tie."
 
 
 def check(
@@ -37,9 +36,9 @@ def check(
     elif verdict == "failed" and way == "expert" and feature.is_in_text:
         advice = "Try --debias-by edit."
     elif verdict == "failed":
-        advice = (
-            _MORE_ROWS if way == "subsample" else "Try --debias-by subsample, or add training rows that break the tie."
-        )
+        advice = "Add training rows that break the tie."
+        if way != "subsample":
+            advice += " If every label already has rows with and without it, try --debias-by subsample."
     return {"feature": feature.spelling, "verdict": verdict, "reason": reason, "advice": advice}
 
 

@@ -86,6 +86,10 @@ def _choose(job: Job, examples: Sequence[Example]) -> Plan:
     has_every_label = cells.labels == {example.label for example in examples}
     if has_every_label and not cells.is_complete:
         _log.warning("some groups lack some labels, and no balancing can undo that part of the tie: add such rows")
+        # A balanced sample would also have too few rows of those labels.
+        are_columns = not any(feature.is_in_text for feature in grouped)
+        if are_columns and not asked and not gives_every_label_away(grouped, examples, len(job.labels)):
+            return Plan(_expert_or_edit(features, examples, job), [])
     if has_every_label and (asked or sum(cells.sizes) >= _SMALLEST_SAMPLE):
         way = "reweight" if job.source else asked or "subsample"  # DFR has no epochs to draw samples for
     elif not asked and all(feature.is_in_text for feature in grouped):

@@ -159,9 +159,8 @@ def _recommended(best: Standing, first: Standing, level: Sequence[Standing], det
     for ours, theirs in zip(best.results, first.results, strict=True):
         cost = fmean(a["accuracy"] - b["accuracy"] for a, b in zip(theirs.by_seed, ours.by_seed, strict=True))
         if cost >= 0.005:
-            details.append(
-                f"On {Path(ours.test).name}, {best.system} is {100 * cost:.1f} points less accurate than {first.system}."
-            )
+            name = Path(ours.test).name
+            details.append(f"On {name}, {best.system} is {100 * cost:.1f} points less accurate than {first.system}.")
     details.append("A winner that was chosen on test rows is flattered by them: judge it on fresh rows.")
     run = best.results[0].runs[0]  # the first seed's, since the test rows must not choose the seed too
     headline = f"Use {best.system}."
