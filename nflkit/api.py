@@ -40,7 +40,11 @@ def fit(
     precision: str = "auto",
     **settings: Any,
 ) -> Run:
-    """Train a classifier, as train.py does. Its other flags are keywords, with `lam` for `--lambda`."""
+    """Train a classifier, as train.py does. Its other flags are keywords, with `lam` for `--lambda`.
+
+    For your own data, start with method="finetune" and debias="auto", or let `compare` choose. The default method can
+    do harm when the labels came from different sources.
+    """
     sources = {"data": as_source(data, labels), "test": as_source(test), "validation": as_source(validation)}
     in_memory = [name for name, source in sources.items() if source is not None and not isinstance(source, str)]
     settings |= {name: IN_MEMORY if name in in_memory else source for name, source in sources.items() if source}

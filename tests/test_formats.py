@@ -27,14 +27,15 @@ from test_runs import stop_at
 @pytest.fixture(autouse=True)
 def _released_runs(_own_folders):
     shutil.copytree(ROOT / "tests/format-1", ".", dirs_exist_ok=True)
-    shutil.copytree(ROOT / "tests/format-2", "format-2")
+    for later in ("format-2", "format-3"):
+        shutil.copytree(ROOT / "tests" / later, later)
 
 
-EACH_FORMAT = pytest.mark.parametrize("runs", [Path(), Path("format-2")], ids=["format-1", "format-2"])
+FORMATS = [Path(), Path("format-2"), Path("format-3")]
+RUNS = [(runs, method) for runs in FORMATS for method in ("finetune", "nfl-pt", "dfr")]
 
 
-@EACH_FORMAT
-@pytest.mark.parametrize("method", ["finetune", "nfl-pt", "dfr"])
+@pytest.mark.parametrize(("runs", "method"), [*RUNS, (FORMATS[2], "jtt"), (FORMATS[2], "afr")], ids=str)
 def test_a_released_run_opens_whole(runs, method):
     run = open_run(runs / method)
     assert (run.settings.method, run.settings.plant) == (method, ("book=positive",))
@@ -45,7 +46,7 @@ def test_a_released_run_opens_whole(runs, method):
         assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
 
 
-@EACH_FORMAT
+@pytest.mark.parametrize("runs", FORMATS, ids=str)
 def test_a_released_state_resumes_to_the_unbroken_run(runs):
     flags = "--method finetune --data rows.csv --plant book=positive --model base --epochs 4 --batch-size 8 --lr 0.05"
     train.main(f"{flags} --head-lr 0.05 --device cpu --precision fp32 --out {runs}/stopped --resume".split())

@@ -38,8 +38,11 @@ def _next_steps(run: Run, words: list[str]) -> str:
         preset = "paper" if settings.plant else settings.preset
         flags = ["--method", "finetune"] + (["--preset", preset] if preset != "practical" else [])
         steps += ["To compare with plain fine-tuning:", command("train", *flags, *_data_flags(run))]
-    else:
+    elif settings.plant:
         steps += ["To compare with NFL:", command("train", "--method", "nfl-cp", *_data_flags(run))]
+    else:
+        flags = ["--method", "finetune", "--debias", "auto"]
+        steps += ["To cancel any shortcuts that the audit finds:", command("train", *flags, *_data_flags(run))]
     # A pipe or data in memory cannot be read again, and `command` is empty where it cannot be printed.
     pairs = list(zip(steps[::2], steps[1::2], strict=True))
     if not can_be_read_again(settings.data, settings.test, settings.validation):
