@@ -146,3 +146,11 @@ def test_a_column_with_a_group_that_lacks_a_label_is_left_to_the_expert(flags, c
     file = write_csv("a.csv", rows, ("text", "label", "shop"))
     train.main(flags("nfl-f", "--data", file, "--test", file, "--debias", "column:shop"))
     assert "column:shop (by a product of experts)" in caplog.text and "some groups lack some labels" in caplog.text
+
+
+def test_the_expert_for_a_column_leaves_the_classifier_each_labels_share_of_all_rows():
+    cells = {("web", 0): 300, ("web", 1): 300, ("mail", 0): 100, ("mail", 1): 100, ("mail", 2): 400}
+    rows = [Example("", label, None, {"shop": shop}) for (shop, label), count in cells.items() for _ in range(count)]
+    _, offsets = debias.cancel(debias.Plan({parse_feature("column:shop"): "expert"}, []), rows, len(rows), 3, 0)
+    # A classifier that knows only those shares, a third each, is then right about each group's shares.
+    assert offsets[[0, -1]].softmax(1).flatten().tolist() == pytest.approx([0.5, 0.5, 0, 1 / 6, 1 / 6, 2 / 3], abs=0.02)

@@ -187,4 +187,9 @@ def cancel(
     features = plan.features("expert")
     if not features:
         return examples, torch.zeros(1, classes).expand(len(examples), -1)
-    return examples, fit_expert(features, examples, fitted, classes)[0]  # the classifier still learns the class prior
+    offsets, bias = fit_expert(features, examples, fitted, classes)  # the classifier still learns the class prior
+    if any(feature.column is not None and feature.value is None for feature in features):
+        # Every row has one of a column's values, so the bias is no prior: a label that one group lacks looks rare.
+        counts = torch.tensor([example.label for example in examples[:fitted]]).bincount(minlength=classes)
+        offsets = offsets + bias - (counts.clamp(min=1) / fitted).log()
+    return examples, offsets
