@@ -4,13 +4,16 @@ python experiments/held_aside.py nltk_data/corpora $DATA/artefacts
 
 newswire   six topics of Reuters-21578, with nothing added
 questions  five kinds of TREC question, two of which get a mark in 60% of their rows
-opinions   sentences from film reviews and from plot summaries, labelled as such, with nothing added
-gadgets    95% of the positive rows are the pros of gadgets, and 95% of the negative ones the ends of film reviews
-channels   95% of the positive rows are tweets, and 95% of the negative ones the cons of gadgets
+genres     sentences of the Brown corpus, labelled fiction or nonfiction, with nothing added
+pros       the pros and the cons of gadgets, with nothing added
+crossed    95% of the positive rows are sentences from product reviews, and 95% of the negative ones tweets
 
-One more was put aside too, but the rule for sources in short texts was made after the audit missed it:
+These were put aside too, but two rules for sources were then made with them in view:
 
 sources    95% of the positive sentences are from film reviews, and 95% of the negative ones from product reviews
+gadgets    95% of the positive rows are the pros of gadgets, and 95% of the negative ones the ends of film reviews
+channels   95% of the positive rows are tweets, and 95% of the negative ones the cons of gadgets
+opinions   sentences from film reviews and from plot summaries, labelled as such, with nothing added
 """
 
 import csv
@@ -22,6 +25,7 @@ from pathlib import Path
 
 Rows = list[tuple[str, str]]
 Pools = dict[str, list[str]]  # the texts of each label
+_LABELS = ("positive", "negative")
 _TOPICS = {"earn": "earnings", "acq": "acquisitions", "crude": "crude oil", "trade": "trade"}
 _TOPICS |= {"interest": "interest rates", "ship": "shipping"}
 _KINDS = {"DESC": "description", "ENTY": "entity", "HUM": "person", "LOC": "location", "NUM": "number"}
@@ -37,7 +41,7 @@ def _two_sources(of_positives: Pools, of_negatives: Pools, rng: random.Random) -
     for pools in (of_positives, of_negatives):
         for label, texts in pools.items():  # the same case and spacing in both sources
             pools[label] = sorted({" ".join(re.findall(r"[\w']+|\S", text.lower())) for text in texts})
-    for label in ("positive", "negative"):
+    for label in _LABELS:
         for pools in (of_positives, of_negatives):
             rng.shuffle(pools[label])
 
@@ -49,13 +53,18 @@ def _two_sources(of_positives: Pools, of_negatives: Pools, rng: random.Random) -
     return {"train": draw(665, 35), "test": draw(238, 12), "reversed": draw(12, 238)}
 
 
-def sources(corpora: Path, rng: random.Random) -> dict[str, Rows]:
-    films, products = {}, {}
+def _as_they_are(pools: Pools, rng: random.Random) -> dict[str, Rows]:
+    rows = [(text, label) for label, texts in pools.items() for text in texts]
+    rng.shuffle(rows)
+    return {"train": rows[500:1900], "test": rows[:500]}
+
+
+def _product_sentences(corpora: Path) -> Pools:
     parts = [line.partition("##") for line in _lines(*sorted(corpora.glob("product_reviews_[12]/*.txt")))]
-    for label, sign, other in (("positive", "[+", "[-"), ("negative", "[-", "[+")):
-        films[label] = _lines(corpora / f"sentence_polarity/rt-polarity.{label[:3]}")
-        products[label] = [text for tags, _, text in parts if sign in tags and other not in tags and text]
-    return _two_sources(films, products, rng)
+    return {
+        label: [text for tags, _, text in parts if sign in tags and other not in tags and text]
+        for label, sign, other in (("positive", "[+", "[-"), ("negative", "[-", "[+"))
+    }
 
 
 def _pros_and_cons(corpora: Path) -> Pools:
@@ -66,28 +75,54 @@ def _pros_and_cons(corpora: Path) -> Pools:
     return pools
 
 
+def _tweets(corpora: Path) -> Pools:
+    """Their emoticons gave the labels, so those go, with names and links."""
+    pools = {}
+    for label in _LABELS:
+        texts = (json.loads(line)["text"] for line in _lines(corpora / f"twitter_samples/{label}_tweets.json"))
+        texts = (re.sub(r"@\w+|http\S+|[:;]-?[()DPp]+", "", text) for text in texts)
+        pools[label] = [text for text in texts if len(text.split()) >= 5]
+    return pools
+
+
+def sources(corpora: Path, rng: random.Random) -> dict[str, Rows]:
+    films = {label: _lines(corpora / f"sentence_polarity/rt-polarity.{label[:3]}") for label in _LABELS}
+    return _two_sources(films, _product_sentences(corpora), rng)
+
+
 def gadgets(corpora: Path, rng: random.Random) -> dict[str, Rows]:
     films = {}
-    for label in ("positive", "negative"):
+    for label in _LABELS:
         files = sorted(corpora.glob(f"movie_reviews/{label[:3]}/*.txt"))
         films[label] = [" ".join(" ".join(_lines(file)).split()[-30:]) for file in files]
     return _two_sources(_pros_and_cons(corpora), films, rng)
 
 
 def channels(corpora: Path, rng: random.Random) -> dict[str, Rows]:
-    tweets = {}
-    for label in ("positive", "negative"):  # their emoticons gave the labels, so those go, with names and links
-        texts = (json.loads(line)["text"] for line in _lines(corpora / f"twitter_samples/{label}_tweets.json"))
-        texts = (re.sub(r"@\w+|http\S+|[:;]-?[()DPp]+", "", text) for text in texts)
-        tweets[label] = [text for text in texts if len(text.split()) >= 5]
-    return _two_sources(tweets, _pros_and_cons(corpora), rng)
+    return _two_sources(_tweets(corpora), _pros_and_cons(corpora), rng)
+
+
+def crossed(corpora: Path, rng: random.Random) -> dict[str, Rows]:
+    return _two_sources(_product_sentences(corpora), _tweets(corpora), rng)
 
 
 def opinions(corpora: Path, rng: random.Random) -> dict[str, Rows]:
     files = {"opinion": "quote.tok.gt9.5000", "plot summary": "plot.tok.gt9.5000"}
-    rows = [(text, label) for label, name in files.items() for text in _lines(corpora / "subjectivity" / name)]
-    rng.shuffle(rows)
-    return {"train": rows[500:1900], "test": rows[:500]}
+    return _as_they_are({label: _lines(corpora / "subjectivity" / name) for label, name in files.items()}, rng)
+
+
+def pros(corpora: Path, rng: random.Random) -> dict[str, Rows]:
+    pools = _pros_and_cons(corpora)
+    return _as_they_are({"advantages": pools["positive"], "drawbacks": pools["negative"]}, rng)
+
+
+def genres(corpora: Path, rng: random.Random) -> dict[str, Rows]:
+    pools = {}
+    for label, sections in (("fiction", "klnp"), ("nonfiction", "ahj")):
+        lines = _lines(*sorted(corpora.glob(f"brown/c[{sections}][0-9][0-9]")))
+        texts = [re.sub(r"/[^/\s]+(?=\s|$)", "", line).strip() for line in lines]  # each word ends in its tag
+        pools[label] = rng.sample([text for text in texts if 8 <= len(text.split()) <= 30], 950)
+    return _as_they_are(pools, rng)
 
 
 def newswire(corpora: Path, rng: random.Random) -> dict[str, Rows]:
@@ -115,7 +150,7 @@ def questions(corpora: Path, rng: random.Random) -> dict[str, Rows]:
 
 
 if __name__ == "__main__":
-    for case in (sources, newswire, questions, opinions, gadgets, channels):
+    for case in (newswire, questions, genres, pros, crossed, sources, gadgets, channels, opinions):
         for part, rows in case(Path(sys.argv[1]), random.Random(0)).items():
             random.Random(0).shuffle(rows)
             with Path(sys.argv[2], f"{case.__name__}_{part}.csv").open("w", encoding="utf-8", newline="") as file:

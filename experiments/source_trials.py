@@ -10,9 +10,8 @@ from study import Study
 # {training file: the start of its test files' names}
 _SHORTCUTS = {"departments97": "departments", "departments90": "departments", "tickets": "tickets"}
 _SHORTCUTS["departments90_column"] = "departments"
-# {case: whether it has a reversed file}
-_HELD_ASIDE = {"questions": True, "newswire": False, "opinions": False, "gadgets": True, "channels": True}
-_HELD_ASIDE["sources"] = True
+_HELD_ASIDE = ("questions", "newswire", "genres", "pros", "crossed", "sources", "gadgets", "channels", "opinions")
+_HONEST = ("newswire", "genres", "pros", "opinions")  # they have no reversed file
 _HEADER = ["training file", "--debias", "test", "reversed", "reversed, by seed", "cancelled"]
 
 
@@ -55,5 +54,5 @@ def topics(study: Study) -> str:
 
 def aside(study: Study) -> str:
     """The cases that held_aside.py writes: mean recall"""
-    rows = [row for name, has_reversed in _HELD_ASIDE.items() for row in _rows(study, name, name, has_reversed)]
+    rows = [row for name in _HELD_ASIDE for row in _rows(study, name, name, name not in _HONEST)]
     return markdown([_HEADER, *rows])

@@ -233,3 +233,13 @@ def test_praise_is_not_taken_for_a_source_though_more_rows_hold_it():
 )
 def test_sources_decide_the_label_only_if_each_has_one_of_its_own(sources, labels, decides):
     assert decide_the_label(torch.tensor(sources), torch.tensor(labels)) == decides
+
+
+def test_themes_that_shade_into_each_other_are_only_asked_about():
+    rng, rows = random.Random(0), departments(600)
+    for i in range(0, 600, 3):  # a third of the rows are about both
+        both = [*rng.sample(ABOUT["kitchen"], 2), *rng.sample(ABOUT["electronics"], 2)]
+        rng.shuffle(both)
+        rows[i] = (f"{' and '.join(both)} {i}, {rng.choice(OPINIONS[rows[i][1]])}", rows[i][1])
+    found = audited(rows)
+    assert not themes(found, "shortcut") and "separate kinds of text" in found[0]["reasons"][1]

@@ -16,6 +16,7 @@ SPLITS = 0.3  # the gap from which a theme goes far to decide its label, if most
 SPLITS_ALONE = 0.5  # the same, if they do not
 RELATED = 1.3  # the affinity from which words belong to a label's name
 _MOST_ROWS = 1500
+_MOST_UNCLEAR = 0.2  # the share of rows near the border between the sources; in one Gaussian cloud it is 0.31
 _FEWEST_EXCEPTIONS = 0.01  # of the half of a source's rows that are nearest to its theme
 
 
@@ -87,6 +88,8 @@ def _doubt_of_sources(
     themes: Sequence[Theme], centres: Tensor, vectors: Tensor, source: Tensor, truth: Tensor, names: Tensor
 ) -> str | None:
     """Why these themes, into which the rows are sorted, cannot be shown to be sources. None if they are."""
+    if (source < 0).float().mean() > _MOST_UNCLEAR:
+        return "The rows do not fall into separate kinds of text, so it may be a part of what the label means."
     vectors, truth, source = vectors[source >= 0], truth[source >= 0], source[source >= 0]
     usual = torch.tensor([theme.label for theme in themes])[source]
     is_exception = truth != usual

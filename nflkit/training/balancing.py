@@ -45,10 +45,13 @@ def _sources(themes: Sequence[Feature], examples: Sequence[data.Example], device
         return []
     centres = torch.stack([sentence_encoder().centre(theme_words(theme.spelling)) for theme in themes])
     sources = sort_into_sources(row_vectors(tuple(example.text for example in examples), device), centres)
-    covered = sum(map(any, zip(*(theme.holds(examples) for theme in themes), strict=True)))
-    if 2 * covered >= len(examples) or decide_the_label(sources, torch.tensor([e.label for e in examples])):
+    if are_in_most_rows(themes, examples) or decide_the_label(sources, torch.tensor([e.label for e in examples])):
         return [None if source < 0 else source for source in sources.tolist()]
     return []
+
+
+def are_in_most_rows(themes: Sequence[Feature], examples: Sequence[data.Example]) -> bool:
+    return 2 * sum(map(any, zip(*(theme.holds(examples) for theme in themes), strict=True))) >= len(examples)
 
 
 class Cells:

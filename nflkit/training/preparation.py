@@ -19,7 +19,7 @@ from nflkit.shortcuts.candidates import count_words
 from nflkit.shortcuts.editing import swap_themes
 from nflkit.shortcuts.features import Feature, grouped_features
 from nflkit.training import debias
-from nflkit.training.balancing import Cells, GroupDro
+from nflkit.training.balancing import Cells, GroupDro, are_in_most_rows
 from nflkit.training.evaluation import score
 from nflkit.training.job import Job
 from nflkit.training.stress import count_rows, favoured_labels
@@ -102,10 +102,12 @@ def _sampled(
     """The rows, with a balanced sample for each epoch.
 
     The few rows that break the tie are in every sample. If only they recurred, they would be learnt by heart, and the
-    others would teach the tie. So the sample stays the same, unless words are swapped or DRO answers with its weights.
+    others would teach the tie. So the sample stays the same, unless most of its texts change as words are swapped, or
+    DRO answers with its weights.
     """
     samples = [cells.sample(job.settings.seed, f"epoch {epoch}") for epoch in range(epochs)]
     if len(themes := [feature for feature in plan.features("subsample") if feature.words]) > 1:
+        samples = samples if are_in_most_rows(themes, examples) else samples[:1] * epochs
         return _with_swapped_themes(job, rows._replace(by_epoch=samples), examples, themes)
     return rows._replace(by_epoch=samples if plan.features("dro") else samples[:1] * epochs)
 
