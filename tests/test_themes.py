@@ -6,7 +6,6 @@ import shlex
 
 import pytest
 import torch
-import torch
 
 from conftest import MINILM, metrics_of, real_model, reviews, write_csv
 from nflkit import UserError, audit, find_shortcuts, train
