@@ -8,7 +8,7 @@ genres     sentences of the Brown corpus, labelled fiction or nonfiction, with n
 pros       the pros and the cons of gadgets, with nothing added
 crossed    95% of the positive rows are sentences from product reviews, and 95% of the negative ones tweets
 
-These were put aside too, but two rules for sources were then made with them in view:
+These were put aside too, but some rules for sources were then made with them in view:
 
 sources    95% of the positive sentences are from film reviews, and 95% of the negative ones from product reviews
 gadgets    95% of the positive rows are the pros of gadgets, and 95% of the negative ones the ends of film reviews

@@ -10,6 +10,7 @@ import torch
 from conftest import MINILM, metrics_of, real_model, reviews, write_csv
 from nflkit import UserError, audit, find_shortcuts, train
 from nflkit.data import Example
+from nflkit.models.embeddings import embeddings_of
 from nflkit.shortcuts import data_audit
 from nflkit.shortcuts.editing import swap_themes
 from nflkit.shortcuts.features import parse_feature
@@ -239,6 +240,17 @@ def test_themes_that_shade_into_each_other_are_only_asked_about():
     for i in range(0, 600, 3):  # a third of the rows are about both
         both = [*rng.sample(ABOUT["kitchen"], 2), *rng.sample(ABOUT["electronics"], 2)]
         rng.shuffle(both)
-        rows[i] = (f"{' and '.join(both)} {i}, {rng.choice(OPINIONS[rows[i][1]])}", rows[i][1])
+        rows[i] = (f"{' and '.join(both)} {i}", rows[i][1])
     found = audited(rows)
     assert not themes(found, "shortcut") and "separate kinds of text" in found[0]["reasons"][1]
+
+
+def test_one_source_is_asked_about_though_the_other_rows_have_no_theme():
+    rng, rows = random.Random(0), []
+    for i in range(600):
+        first, second = rng.sample(ABOUT["electronics"], 2)
+        about = f"{first if i % 10 < 4 else first + str(i)} and {second}{i}" if i % 2 else f"row{i} and day{i}"
+        rows.append(Example(f"{about} is what it was", i % 2))
+    found = data_audit.audit(rows, ["negative", "positive"], embeddings_of(real_model(MINILM)))
+    (theme,) = [suspect for suspect in data_audit.questions(found.suspects) if suspect.kind == "theme"]
+    assert theme.label == 1 and theme.splits < 0.5

@@ -79,7 +79,7 @@ def sentence_encoder() -> SentenceEncoder:
     return SentenceEncoder()
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def row_vectors(texts: tuple[str, ...], device: str) -> Tensor:
     """The vectors of a file's rows. The audit, the groups and the next seed often ask for the same ones."""
     return sentence_encoder().texts(texts, "reading rows for themes", device)

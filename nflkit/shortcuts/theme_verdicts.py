@@ -15,7 +15,7 @@ from nflkit.shortcuts.themes import Theme, decide_the_label, sort_into_sources
 SPLITS = 0.3  # the gap from which a theme goes far to decide its label, if most labels have one
 SPLITS_ALONE = 0.5  # the same, if they do not
 RELATED = 1.3  # the affinity from which words belong to a label's name
-_MOST_ROWS = 1500
+_FIRST_ROWS, _MOST_ROWS = 300, 1500  # for a first look, and for a verdict
 _MOST_UNCLEAR = 0.2  # the share of rows near the border between the sources; in one Gaussian cloud it is 0.31
 _FEWEST_EXCEPTIONS = 0.01  # of the half of a source's rows that are nearest to its theme
 
@@ -41,22 +41,22 @@ def judge_themes(
     leading = [theme for theme in leading if theme.gap >= SPLITS and not is_related(theme)]
     splitting = leading if most_labels_have(leading) else [theme for theme in leading if theme.gap >= SPLITS_ALONE]
     doubt: str | None = "Only you can say whether the label means this."
-    if most_labels_have([theme for theme in themes if not is_related(theme)]):
+    rivals = [theme for theme in themes if not is_related(theme)]
+    if leading or most_labels_have(rivals):
         # A short text holds few of a theme's words, so from here on the rows are compared with it by their meaning.
-        rows = np.flatnonzero(np.isin(labels, [theme.label for theme in themes])).tolist()
-        rows = data.sample(rows, _MOST_ROWS, 0, "sources")
-        vectors, truth = row_vectors(tuple(texts[row] for row in rows), "cpu"), torch.from_numpy(labels[rows])
+        vectors, truth = _sample(texts, labels, np.unique(labels).tolist(), _FIRST_ROWS)
+        if len(truth.unique()) == 2:
+            splitting += [theme for theme in leading if _decides_alone(theme, vectors, truth, encoder)]
         rivals = [theme for theme in _nearest_themes(themes, vectors, truth, encoder) if not is_related(theme)]
-        if most_labels_have(rivals):
-            has_rival = torch.isin(truth, torch.tensor([theme.label for theme in rivals]))
-            vectors, truth = vectors[has_rival], truth[has_rival]
-            centres = torch.stack([encoder.centre(theme.words) for theme in rivals])
-            source = sort_into_sources(vectors, centres)
-            doubt = "The themes do not decide the label, but a model may still lean on them."
-            if decide_the_label(source, truth):
-                splitting = rivals
-                if names is not None:
-                    doubt = _doubt_of_sources(rivals, centres, vectors, source, truth, names)
+    if most_labels_have(rivals):
+        vectors, truth = _sample(texts, labels, [theme.label for theme in rivals], _MOST_ROWS)
+        centres = torch.stack([encoder.centre(theme.words) for theme in rivals])
+        source = sort_into_sources(vectors, centres)
+        doubt = "The themes do not decide the label, but a model may still lean on them."
+        if decide_the_label(source, truth):
+            splitting = rivals
+            if names is not None:
+                doubt = _doubt_of_sources(rivals, centres, vectors, source, truth, names)
     if names is None:
         doubt = "The labels have no names to compare it with. Names such as positive or billing would help."
 
@@ -73,6 +73,18 @@ def judge_themes(
             verdict, why = "unsure", doubt or "Cancelling the leading themes may cancel it too."
         judged.append(Judged(verdict, [reason, why], splits))
     return judged
+
+
+def _sample(texts: Sequence[str], labels: np.ndarray, wanted: list[int], size: int) -> tuple[Tensor, Tensor]:
+    """The vectors and the labels of some rows of the wanted labels."""
+    rows = data.sample(np.flatnonzero(np.isin(labels, wanted)).tolist(), size, 0, "sources")
+    return row_vectors(tuple(texts[row] for row in rows), "cpu"), torch.from_numpy(labels[rows])
+
+
+def _decides_alone(theme: Theme, vectors: Tensor, labels: Tensor, encoder: SentenceEncoder) -> bool:
+    """The other rows may have no theme of their own, as tweets have none."""
+    centre = encoder.centre(theme.words)
+    return decide_the_label(sort_into_sources(vectors, torch.stack([centre, -centre])), labels == theme.label)
 
 
 def _nearest_themes(themes: Sequence[Theme], vectors: Tensor, labels: Tensor, encoder: SentenceEncoder) -> list[Theme]:
