@@ -1,7 +1,7 @@
 """Train a text classifier that ignores spurious words, and measure whether it does.
 
 python train.py --method nfl-pt
-python train.py --method nfl-cp --data tickets.csv --debias auto
+python train.py --method finetune --data tickets.csv --debias auto
 """
 
 # The five lesson files belong to the package nflkit, and import each other through it.

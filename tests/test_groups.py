@@ -154,3 +154,9 @@ def test_the_expert_for_a_column_leaves_the_classifier_each_labels_share_of_all_
     _, offsets = debias.cancel(debias.Plan({parse_feature("column:shop"): "expert"}, []), rows, len(rows), 3, 0)
     # A classifier that knows only those shares, a third each, is then right about each group's shares.
     assert offsets[[0, -1]].softmax(1).flatten().tolist() == pytest.approx([0.5, 0.5, 0, 1 / 6, 1 / 6, 2 / 3], abs=0.02)
+
+
+def test_a_few_stray_rows_leave_the_groups_complete():
+    labels = [0, 1, 2] * 100
+    assert Cells(["web"] * 298 + ["typo"] * 2, labels).is_complete
+    assert not Cells(["web" if label == 2 or i < 150 else "mail" for i, label in enumerate(labels)], labels).is_complete

@@ -254,3 +254,18 @@ def test_one_source_is_asked_about_though_the_other_rows_have_no_theme():
     found = data_audit.audit(rows, ["negative", "positive"], embeddings_of(real_model(MINILM)))
     (theme,) = [suspect for suspect in data_audit.questions(found.suspects) if suspect.kind == "theme"]
     assert theme.label == 1 and theme.splits < 0.5
+
+
+def test_sources_are_found_when_one_label_is_far_smaller():
+    rows = [row for i, row in enumerate(departments(1500)) if row[1] == "negative" or i < 300]
+    assert len(themes(audited(rows), "shortcut")) == 2
+
+
+def test_a_small_label_gets_no_plain_all_clear(output):
+    rows = [row[:2] for i, row in enumerate(departments(600, share=0.5)) if row[1] == "negative" or i < 20]
+    assert "too few rows to show" in output(audit, write_csv("a.csv", rows), "--model", MINILM).splitlines()[0]
+
+
+def test_the_planted_words_of_the_demo_raise_no_question_about_their_themes(output):
+    text = output(audit, "demo", "--model", MINILM)
+    assert text.startswith("Found 2 shortcuts") and "where the rows came from" not in text

@@ -24,6 +24,8 @@ def headline(report: Report) -> str:
     if not report.score_fits:
         return "The audit abstains: in these data it cannot tell shortcuts from keywords."
     verdict = "Found no clear shortcut." if report.has_themes else "Found no clear shortcut, but tried no themes."
+    if report.has_themes and report.has_small_label:
+        verdict += " But a label has too few rows to show whether they came from another source."
     unsure = any(finding["verdict"] == "unsure" for finding in report.findings)
     return verdict + (" Look at the features that are marked unsure." if unsure else "")
 
@@ -67,6 +69,8 @@ def next_step(report: Report) -> tuple[str, list[str]]:
     if report.questions and not features:
         features = [finding["word"] for finding in _asked(report)]
         advice = "If it is what the labels mean, cancelling it would do harm. If it is only where the rows came from:"
+        if len(features) > 1:
+            advice = f"Answer for each theme, and keep in the command only those that are a source. {advice}"
     elif report.questions and not has_source:
         asked = " ".join(finding["word"] for finding in _asked(report))
         advice = f"{question(report)} In the second case, add {asked} to --debias. {advice}"

@@ -11,6 +11,7 @@ from nflkit.models.embeddings import Embeddings
 from nflkit.shortcuts import meaning
 from nflkit.shortcuts.column_audit import Column, audit_columns
 from nflkit.shortcuts.duplicates import find_duplicates
+from nflkit.shortcuts.features import theme_words
 from nflkit.shortcuts.scoring import Scorer
 from nflkit.shortcuts.sentence_encoder import SentenceEncoder, sentence_encoder
 from nflkit.shortcuts.theme_verdicts import SPLITS, SPLITS_ALONE, judge_themes
@@ -77,7 +78,8 @@ def audit(examples: Sequence[Example], labels: Sequence[str], embeddings: Embedd
             Suspect(spelling, kind, scored.score, label, rows, share, *judge.verdict(scored, label), splits)
         )
     suspects += [_of_column(column, scorer, suspects) for column in columns if not column.restates_label]
-    suspects += _themes(scorer, judge, encoder) if encoder else []
+    words = [s for s in suspects if (s.kind, s.verdict) == ("word", "shortcut")]
+    suspects += [_beside(theme, words) for theme in _themes(scorer, judge, encoder)] if encoder else []
     suspects = [
         s._replace(label=present[s.label], rows=positions[s.rows]) for s in suspects if len(s.rows) >= min_count
     ]
@@ -110,6 +112,13 @@ def _themes(scorer: Scorer, judge: Judge, encoder: SentenceEncoder) -> list[Susp
         figures = (scored.score, theme.label, rows, scored.counts[theme.label].item() / len(rows))
         suspects.append(Suspect(spelling, kind, *figures, verdict, reasons, theme.gap if splits else 0.0))
     return suspects
+
+
+def _beside(theme: Suspect, shortcuts: Sequence[Suspect]) -> Suspect:
+    """A theme is no question if most of its rows hold one of its own words that is a shortcut, as a planted one is."""
+    own = [word.rows for word in shortcuts if word.word in theme_words(theme.word)]
+    is_explained = own and 2 * np.isin(theme.rows, np.concatenate(own)).sum() > len(theme.rows)
+    return theme._replace(splits=0.0) if is_explained and theme.verdict == "unsure" else theme
 
 
 def _of_column(column: Column, scorer: Scorer, suspects: Sequence[Suspect]) -> Suspect:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -25,6 +26,7 @@ from nflkit.tables.labels import listed
 
 _log = logging.getLogger("nfl")
 _EXAMPLES = 3
+_ROWS_FOR_A_SOURCE = 70
 _LEAST_EFFECT = 0.1  # of a theme or a column, in probability
 _FOLLOWS = 0.2  # the share of the predictions that a theme or a column must change to be asked about
 
@@ -37,6 +39,7 @@ class Report(NamedTuple):
     rows: int
     score_fits: bool
     has_themes: bool  # whether any were looked for
+    has_small_label: bool  # whose source might go unseen
     notes: list[str]
     classifier: str | None  # its name, if one was audited
 
@@ -76,7 +79,9 @@ def audit(
     shortcuts = [result for result in results if result["verdict"] == "shortcut"]
     curable = [result["word"] for result in shortcuts if result["word"] not in beyond_cure]
     questions = [result for result in results if result["word"] in asked]
-    coverage, name = (found.score_fits, not found.no_themes), classifier.name if classifier else None
+    has_small_label = min(Counter(row.label for row in rows).values(), default=0) < _ROWS_FOR_A_SOURCE
+    coverage = (found.score_fits, not found.no_themes, has_small_label)
+    name = classifier.name if classifier else None
     return Report(results[:top], shortcuts, curable, questions, len(rows), *coverage, notes, name)
 
 

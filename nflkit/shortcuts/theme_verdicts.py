@@ -37,26 +37,25 @@ def judge_themes(
     def most_labels_have(some: Sequence[Theme]) -> bool:
         return 2 * len({theme.label for theme in some}) > len(np.unique(labels))
 
-    leading = list({theme.label: theme for theme in reversed(themes)}.values())
-    leading = [theme for theme in leading if theme.gap >= SPLITS and not is_related(theme)]
+    rivals = [theme for theme in themes if not is_related(theme)]
+    leading = list({theme.label: theme for theme in reversed(rivals) if theme.gap >= SPLITS}.values())
     splitting = leading if most_labels_have(leading) else [theme for theme in leading if theme.gap >= SPLITS_ALONE]
     doubt: str | None = "Only you can say whether the label means this."
-    rivals = [theme for theme in themes if not is_related(theme)]
     if leading or most_labels_have(rivals):
         # A short text holds few of a theme's words, so from here on the rows are compared with it by their meaning.
         vectors, truth = _sample(texts, labels, np.unique(labels).tolist(), _FIRST_ROWS)
         if len(truth.unique()) == 2:
             splitting += [theme for theme in leading if _decides_alone(theme, vectors, truth, encoder)]
         rivals = [theme for theme in _nearest_themes(themes, vectors, truth, encoder) if not is_related(theme)]
-    if most_labels_have(rivals):
-        vectors, truth = _sample(texts, labels, [theme.label for theme in rivals], _MOST_ROWS)
-        centres = torch.stack([encoder.centre(theme.words) for theme in rivals])
-        source = sort_into_sources(vectors, centres)
-        doubt = "The themes do not decide the label, but a model may still lean on them."
-        if decide_the_label(source, truth):
-            splitting = rivals
-            if names is not None:
-                doubt = _doubt_of_sources(rivals, centres, vectors, source, truth, names)
+        if most_labels_have(rivals):
+            centres = torch.stack([encoder.centre(theme.words) for theme in rivals])
+            has_rival = torch.isin(truth, torch.tensor([theme.label for theme in rivals]))
+            vectors, truth = vectors[has_rival], truth[has_rival]
+            doubt = "The themes do not decide the label, but a model may still lean on them."
+            if decide_the_label(sort_into_sources(vectors, centres, truth), truth):
+                splitting = rivals
+                if names is not None:
+                    doubt = _doubt_of_sources(rivals, centres, texts, labels, names)
     if names is None:
         doubt = "The labels have no names to compare it with. Names such as positive or billing would help."
 
@@ -76,15 +75,22 @@ def judge_themes(
 
 
 def _sample(texts: Sequence[str], labels: np.ndarray, wanted: list[int], size: int) -> tuple[Tensor, Tensor]:
-    """The vectors and the labels of some rows of the wanted labels."""
-    rows = data.sample(np.flatnonzero(np.isin(labels, wanted)).tolist(), size, 0, "sources")
-    return row_vectors(tuple(texts[row] for row in rows), "cpu"), torch.from_numpy(labels[rows])
+    """The vectors and the labels of some rows, as many of each wanted label as it has or its share of `size` allows."""
+    each = max(1, size // len(wanted))
+    samples = [data.sample(np.flatnonzero(labels == label).tolist(), each, 0, "sources") for label in wanted]
+    rows = sorted(row for sample in samples for row in sample)
+    return row_vectors(tuple(texts[row] for row in rows), "cpu"), torch.from_numpy(labels[rows]).long()
+
+
+def _are_separate(source: Tensor) -> bool:
+    return bool((source < 0).float().mean() <= _MOST_UNCLEAR)
 
 
 def _decides_alone(theme: Theme, vectors: Tensor, labels: Tensor, encoder: SentenceEncoder) -> bool:
     """The other rows may have no theme of their own, as tweets have none."""
     centre = encoder.centre(theme.words)
-    return decide_the_label(sort_into_sources(vectors, torch.stack([centre, -centre])), labels == theme.label)
+    source = sort_into_sources(vectors, torch.stack([centre, -centre]), labels)
+    return decide_the_label(source, labels) and _are_separate(source)
 
 
 def _nearest_themes(themes: Sequence[Theme], vectors: Tensor, labels: Tensor, encoder: SentenceEncoder) -> list[Theme]:
@@ -97,10 +103,12 @@ def _nearest_themes(themes: Sequence[Theme], vectors: Tensor, labels: Tensor, en
 
 
 def _doubt_of_sources(
-    themes: Sequence[Theme], centres: Tensor, vectors: Tensor, source: Tensor, truth: Tensor, names: Tensor
+    themes: Sequence[Theme], centres: Tensor, texts: Sequence[str], labels: np.ndarray, names: Tensor
 ) -> str | None:
-    """Why these themes, into which the rows are sorted, cannot be shown to be sources. None if they are."""
-    if (source < 0).float().mean() > _MOST_UNCLEAR:
+    """Why these themes, one for each of several labels, cannot be shown to be sources. None if they are."""
+    vectors, truth = _sample(texts, labels, [theme.label for theme in themes], _MOST_ROWS)
+    source = sort_into_sources(vectors, centres, truth)
+    if not _are_separate(source):
         return "The rows do not fall into separate kinds of text, so it may be a part of what the label means."
     vectors, truth, source = vectors[source >= 0], truth[source >= 0], source[source >= 0]
     usual = torch.tensor([theme.label for theme in themes])[source]

@@ -93,24 +93,26 @@ def _candidate(words: Sequence[str], scorer: Scorer) -> Candidate:
     return Candidate(feature.spelling, "theme", rows, tuple(index.id_of(word) for word in words))
 
 
-def sort_into_sources(texts: Tensor, centres: Tensor) -> Tensor:
+def sort_into_sources(texts: Tensor, centres: Tensor, labels: Tensor) -> Tensor:
     """Each text's source, or -1 if that is unclear.
 
     The texts' vectors [N, D] first go to the nearest of the themes' centres [K, D]. Then each source's own texts take
-    the place of its centre, as in k-means, which finds the texts that use none of a theme's words.
+    the place of its centre, as in k-means, which finds the texts that use none of a theme's words. Every label
+    counts the same, or else a large source would be cut in two.
     """
-    texts = texts - texts.mean(0)
+    weights = len(labels) / (len(labels.unique()) * labels.bincount()[labels])  # their mean is 1
+    texts = texts - (weights[:, None] * texts).mean(0)
     for _ in range(2):
         nearest = (texts @ centres.T).argmax(1)
-        centres = F.normalize(torch.zeros_like(centres).index_add(0, nearest, texts))
+        centres = F.normalize(torch.zeros_like(centres).index_add(0, nearest, weights[:, None] * texts))
     closeness, sources = (texts @ centres.T).topk(2)
     margin = closeness[:, 0] - closeness[:, 1]
-    return torch.where(margin > _UNCLEAR * margin.square().mean().sqrt(), sources[:, 0], -1)
+    return torch.where(margin > _UNCLEAR * (weights * margin.square()).mean().sqrt(), sources[:, 0], -1)
 
 
 def decide_the_label(sources: Tensor, labels: Tensor) -> bool:
     """Whether each source stands for a label of its own, and on average has most of that label's sorted rows."""
-    counts = F.one_hot(labels[sources >= 0].long(), int(labels.max()) + 1).float()  # [rows, C]
+    counts = F.one_hot(labels[sources >= 0], int(labels.max()) + 1).float()  # [rows, C]
     counts = counts.new_zeros(int(sources.max()) + 1, counts.shape[1]).index_add(0, sources[sources >= 0], counts)
     recalls, favoured = (counts / counts.sum(0).clamp(min=1)).max(1)
     return len(favoured.unique()) == len(favoured) > 1 and bool(recalls.mean() >= _DECIDES)

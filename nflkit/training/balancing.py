@@ -21,6 +21,7 @@ from nflkit.shortcuts.themes import decide_the_label, sort_into_sources
 SAMPLING = ("subsample", "dro")  # the ways that draw a balanced sample for each epoch
 BY_GROUPS = (*SAMPLING, "reweight")
 _DRO_RATE = 0.01
+_STRAY_SHARE = 0.05  # so many of the rows may be in groups that lack some labels
 
 Group = Hashable | None  # None: the row's group is unclear, so it is left out
 
@@ -44,8 +45,9 @@ def _sources(themes: Sequence[Feature], examples: Sequence[data.Example], device
     if len(themes) < 2:
         return []
     centres = torch.stack([sentence_encoder().centre(theme_words(theme.spelling)) for theme in themes])
-    sources = sort_into_sources(row_vectors(tuple(example.text for example in examples), device), centres)
-    if are_in_most_rows(themes, examples) or decide_the_label(sources, torch.tensor([e.label for e in examples])):
+    labels = torch.tensor([example.label for example in examples])
+    sources = sort_into_sources(row_vectors(tuple(example.text for example in examples), device), centres, labels)
+    if are_in_most_rows(themes, examples) or decide_the_label(sources, labels):
         return [None if source < 0 else source for source in sources.tolist()]
     return []
 
@@ -64,7 +66,8 @@ class Cells:
                 by_group[group][label].append(row)
         self.count, totals = len(labels), Counter(labels)
         self.labels: set[int] = set()
-        self.is_complete = all(len(cells) in (1, len(totals)) for cells in by_group.values())
+        incomplete = [rows for cells in by_group.values() if 1 < len(cells) < len(totals) for rows in cells.values()]
+        self.is_complete = sum(map(len, incomplete)) < _STRAY_SHARE * len(labels)
         self.rows: list[list[int]] = []
         self.sizes: list[int] = []  # how many of each cell's rows a balanced sample has
         self.fair_sizes: list[float] = []  # how many it would have if its group kept its size and were balanced
