@@ -242,7 +242,7 @@ def test_themes_that_shade_into_each_other_are_only_asked_about():
         rng.shuffle(both)
         rows[i] = (f"{' and '.join(both)} {i}", rows[i][1])
     found = audited(rows)
-    assert not themes(found, "shortcut") and "separate kinds of text" in found[0]["reasons"][1]
+    assert not themes(found, "shortcut") and "separate kinds of text" in themes(found, "unsure")[0]["reasons"][1]
 
 
 def test_one_source_is_asked_about_though_the_other_rows_have_no_theme():

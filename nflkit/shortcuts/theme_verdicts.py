@@ -18,6 +18,7 @@ RELATED = 1.3  # the affinity from which words belong to a label's name
 _FIRST_ROWS, _MOST_ROWS = 300, 1500  # for a first look, and for a verdict
 _MOST_UNCLEAR = 0.2  # the share of rows near the border between the sources; in one Gaussian cloud it is 0.31
 _FEWEST_EXCEPTIONS = 0.01  # of the half of a source's rows that are nearest to its theme
+_NO_NAMES = "The labels have no names to compare it with. Names such as positive or billing would help."
 
 
 class Judged(NamedTuple):
@@ -48,16 +49,12 @@ def judge_themes(
             splitting += [theme for theme in leading if _decides_alone(theme, vectors, truth, encoder)]
         rivals = [theme for theme in _nearest_themes(themes, vectors, truth, encoder) if not is_related(theme)]
         if most_labels_have(rivals):
-            centres = torch.stack([encoder.centre(theme.words) for theme in rivals])
-            has_rival = torch.isin(truth, torch.tensor([theme.label for theme in rivals]))
-            vectors, truth = vectors[has_rival], truth[has_rival]
             doubt = "The themes do not decide the label, but a model may still lean on them."
-            if decide_the_label(sort_into_sources(vectors, centres, truth), truth):
-                splitting = rivals
-                if names is not None:
-                    doubt = _doubt_of_sources(rivals, centres, texts, labels, names)
+            if _decide_together(rivals, vectors, truth, encoder):
+                are_separate, doubt = _judge_as_sources(rivals, texts, labels, names, encoder)
+                splitting = rivals if are_separate else splitting
     if names is None:
-        doubt = "The labels have no names to compare it with. Names such as positive or billing would help."
+        doubt = _NO_NAMES
 
     judged = []
     for theme in themes:
@@ -93,6 +90,12 @@ def _decides_alone(theme: Theme, vectors: Tensor, labels: Tensor, encoder: Sente
     return decide_the_label(source, labels) and _are_separate(source)
 
 
+def _decide_together(themes: Sequence[Theme], vectors: Tensor, labels: Tensor, encoder: SentenceEncoder) -> bool:
+    has_theme = torch.isin(labels, torch.tensor([theme.label for theme in themes]))
+    centres = torch.stack([encoder.centre(theme.words) for theme in themes])
+    return decide_the_label(sort_into_sources(vectors[has_theme], centres, labels[has_theme]), labels[has_theme])
+
+
 def _nearest_themes(themes: Sequence[Theme], vectors: Tensor, labels: Tensor, encoder: SentenceEncoder) -> list[Theme]:
     """For each label, the theme that is nearest to what sets its rows apart."""
 
@@ -102,14 +105,24 @@ def _nearest_themes(themes: Sequence[Theme], vectors: Tensor, labels: Tensor, en
     return list({theme.label: theme for theme in sorted(themes, key=nearness)}.values())
 
 
-def _doubt_of_sources(
-    themes: Sequence[Theme], centres: Tensor, texts: Sequence[str], labels: np.ndarray, names: Tensor
-) -> str | None:
-    """Why these themes, one for each of several labels, cannot be shown to be sources. None if they are."""
+def _judge_as_sources(
+    themes: Sequence[Theme], texts: Sequence[str], labels: np.ndarray, names: Tensor | None, encoder: SentenceEncoder
+) -> tuple[bool, str | None]:
+    """Whether the rows fall apart by these themes, one for each of several labels, and any doubt that remains."""
     vectors, truth = _sample(texts, labels, [theme.label for theme in themes], _MOST_ROWS)
+    centres = torch.stack([encoder.centre(theme.words) for theme in themes])
     source = sort_into_sources(vectors, centres, truth)
     if not _are_separate(source):
-        return "The rows do not fall into separate kinds of text, so it may be a part of what the label means."
+        return False, "The rows do not fall into separate kinds of text, so it may be a part of what the label means."
+    if names is None:
+        return True, _NO_NAMES
+    return True, _doubt_of_exceptions(themes, centres, vectors, source, truth, names)
+
+
+def _doubt_of_exceptions(
+    themes: Sequence[Theme], centres: Tensor, vectors: Tensor, source: Tensor, truth: Tensor, names: Tensor
+) -> str | None:
+    """Why the rows that break the tie do not show the themes to be sources. None if they do."""
     vectors, truth, source = vectors[source >= 0], truth[source >= 0], source[source >= 0]
     usual = torch.tensor([theme.label for theme in themes])[source]
     is_exception = truth != usual
