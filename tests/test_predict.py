@@ -89,6 +89,6 @@ def test_an_export_gives_the_same_probabilities_in_transformers(trained, output,
 
 
 def test_what_cannot_be_exported_is_refused(trained, refusal):
-    assert "nfl-co or nfl-cp" in refusal(predict, "--run", trained("nfl-pt"), "--export", "exported")
+    assert "another method, such as finetune" in refusal(predict, "--run", trained("nfl-pt"), "--export", "exported")
     assert not os.path.exists("exported")
     assert "not an empty folder" in refusal(predict, "--run", trained("nfl-f"), "--export", trained("nfl-pt"))

@@ -128,7 +128,7 @@ class Run:
         """Write a folder that `transformers` loads as a text classifier."""
         folder = Path(folder).resolve()
         if unfit := {"nfl-pt": "NFL-PT's prompts do", "dfr": "DFR's linear head does"}.get(self.settings.method):
-            raise UserError(f"{unfit} not fit transformers' classes: export a run of another method, such as nfl-cp")
+            raise UserError(f"{unfit} not fit transformers' classes: export a run of another method, such as finetune")
         if self.settings.head == "linear":
             raise UserError("a linear head does not fit transformers' classes: train with --head roberta to export")
         if folder.is_file() or (folder.exists() and any(folder.iterdir())):
