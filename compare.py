@@ -3,7 +3,7 @@
 Its code is in the package under another name, because `nflkit.compare` is the function that does the same.
 """
 
-from nflkit.compare_command import main
+from nflkit.comparing.command import main
 
 if __name__ == "__main__":
     main()

@@ -15,9 +15,10 @@ from torch import Tensor
 
 from nflkit.encoder import Batch
 from nflkit.errors import UserError
-from nflkit.text import word_pattern
+from nflkit.text import texts_with
 
-Tokens = NDArray[np.int32]  # one text's token ids, from <s> to </s>
+Tokens = NDArray[np.int32]  # one text's token ids, from <s> to </s>. A pair of texts has (id, type) for each token.
+FEWEST_ROWS = 20  # the accuracy of a smaller group is mostly chance
 T = TypeVar("T")
 
 
@@ -25,9 +26,15 @@ T = TypeVar("T")
 class Example:
     text: str
     label: int
-    # Only an example from a file has these: its row's number, and its values in the other columns.
-    number: int | None = field(default=None, compare=False)
-    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # The paper needs none of the fields below. They are for users' own files.
+    number: int | None = field(default=None, compare=False)  # of its row
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # its values in the other columns
+    first: str | None = None  # of a pair, whose second text is `text`
+    family: int | None = field(default=None, compare=False)  # shared by rows that no split may separate
+
+    @property
+    def input(self) -> str | tuple[str, str]:
+        return self.text if self.first is None else (self.first, self.text)
 
     def __iter__(self) -> Iterator[Any]:
         """An example unpacks as `text, label`."""
@@ -44,8 +51,7 @@ class Plant(NamedTuple):
 
 def holds(word: str, examples: Iterable[Example]) -> list[bool]:
     """Which examples hold the word: whole, in any case, with or without a plural s."""
-    pattern = word_pattern(word)
-    return [pattern.search(example.text.lower()) is not None for example in examples]
+    return texts_with(word, [example.text for example in examples])
 
 
 def rows_to_drop(agree: list[int], differ: list[int], share: float) -> list[int]:
@@ -122,14 +128,19 @@ def measure(
         for word, rows in held.items()
         for label, outcomes in outcomes_by_label(rows).items()
     ]
+    worst = worst_group(groups)
     return {
         "accuracy": fmean(correct),
         "biased_accuracy": biased,
         "robust_accuracy": robust,
         "gap": None if robust is None or biased is None else robust - biased,
-        "worst_group_accuracy": min((group["accuracy"] for group in groups), default=None),
+        "worst_group_accuracy": worst["accuracy"] if worst else None,
         "groups": groups,
     }
+
+
+def worst_group(groups: Iterable[dict[str, Any]]) -> dict[str, Any] | None:
+    return min((g for g in groups if g["count"] >= FEWEST_ROWS), key=lambda g: g["accuracy"], default=None)
 
 
 def shuffled(items: Iterable[T], seed: int, purpose: str) -> list[T]:
@@ -163,18 +174,20 @@ def split(examples: Sequence[Example], share: float, seed: int, purpose: str) ->
 class Rows(NamedTuple):
     """N tokenised examples. In the paper's experiments every weight is 1, every offset is 0, and all are used."""
 
-    tokens: list[Tokens]
+    tokens: Any  # a list of Tokens. For NFL-F, the texts' features [N, D] take their place.
     labels: Tensor  # [N]
     weights: Tensor  # [N] how much each row counts
     offsets: Tensor  # [N, C] added to the logits in training; --debias puts a shortcut's own logits here
     by_epoch: Sequence[Sequence[int]] = ()  # for subsampling: each epoch's own rows, the same number in each
+    examples: Sequence[Example] = ()  # that the tokens came from
+    cells: Tensor | None = None  # [N] for group DRO: each row's pair of a group and a label
 
     def used_in(self, epoch: int) -> Sequence[int]:
         return self.by_epoch[epoch] if self.by_epoch else range(len(self.tokens))
 
     @classmethod
     def of(cls, tokens: list[Tokens], labels: Sequence[int]) -> "Rows":
-        return cls(tokens, torch.tensor(labels), weights=torch.ones(len(labels)), offsets=torch.zeros(len(labels), 1))
+        return cls(tokens, torch.tensor(labels), torch.ones(len(labels)), torch.zeros(len(labels), 1))
 
 
 def batches(indices: Iterable[int], batch_size: int, seed: int, epoch: int) -> list[list[int]]:
@@ -211,10 +224,11 @@ def pack(texts: Sequence[Tokens], width_multiple: int = 64, row_multiple: int = 
     width = min(widths, key=lambda width: layouts[width][1] * width * (1500 + width))
     starts, rows = layouts[width]
 
-    ids = np.full(rows * width, texts[0][0], dtype=np.int64)  # padding may hold any valid id
-    positions, segments = np.zeros_like(ids), np.full_like(ids, len(texts))
+    ids = np.full(rows * width, texts[0].flat[0], dtype=np.int64)  # padding may hold any valid id
+    positions, types, segments = np.zeros_like(ids), np.zeros_like(ids), np.full_like(ids, len(texts))
     for i, (text, start) in enumerate(zip(texts, starts, strict=True)):
         span = slice(start, start + len(text))
-        ids[span], positions[span], segments[span] = text, np.arange(len(text)), i
-    in_rows = [torch.from_numpy(values).view(rows, width) for values in (ids, positions, segments)]
-    return Batch(in_rows[0], in_rows[1], in_rows[2], first=torch.tensor(starts))
+        ids[span], types[span] = text.T if text.ndim == 2 else (text, 0)
+        positions[span], segments[span] = np.arange(len(text)), i
+    in_rows = [torch.from_numpy(values).view(rows, width) for values in (ids, positions, types, segments)]
+    return Batch._make([*in_rows, torch.tensor(starts)])

@@ -4,12 +4,16 @@ Shapes: N texts lie end to end in R rows of width W. D is the hidden size, split
 There are L layers and P prompts.
 """
 
+import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from nflkit.files import check_checkpoint, read_tensors
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Batch(NamedTuple):
 
     ids: Tensor  # [R, W] token ids
     positions: Tensor  # [R, W] each token's position in its own text
+    types: Tensor  # [R, W] 0, or for BERT 1 in the second text of a pair
     segments: Tensor  # [R, W] each token's text, from 0 to N - 1; padding has the number N
     first: Tensor  # [N] where each text starts in the flattened rows
 
@@ -56,7 +61,7 @@ class Embeddings(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         x = self.words(batch.ids) + self.positions(batch.positions + self.first_position)
-        x = x + self.token_types.weight[0]  # an input is one text, so every token has type 0
+        x = x + self.token_types(batch.types)
         return self.dropout(self.norm(x))  # [R, W, D]
 
 
@@ -124,6 +129,23 @@ class Layer(nn.Module):
 
 
 class Encoder(nn.Module):
+    # {the name of one of our modules: its name in a checkpoint from the Hugging Face Hub}
+    HUB_NAMES = {
+        "embeddings.words": "embeddings.word_embeddings",
+        "embeddings.positions": "embeddings.position_embeddings",
+        "embeddings.token_types": "embeddings.token_type_embeddings",
+        "embeddings.norm": "embeddings.LayerNorm",
+        "layers": "encoder.layer",
+        "attention.query": "attention.self.query",
+        "attention.key": "attention.self.key",
+        "attention.value": "attention.self.value",
+        "attention.output": "attention.output.dense",
+        "attention_norm": "attention.output.LayerNorm",
+        "feed_forward.intermediate": "intermediate.dense",
+        "feed_forward.output": "output.dense",
+        "feed_forward_norm": "output.LayerNorm",
+    }
+
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
@@ -146,3 +168,28 @@ class Encoder(nn.Module):
     def features(self, batch: Batch, prompts: Tensor | None = None) -> Tensor:
         """The same features, computed without the rest of the last layer."""
         return self(batch, prompts, keep=batch.first)
+
+    @classmethod
+    def hub_name(cls, name: str) -> str:
+        """Our `layers.3.attention.key.bias` is the Hub's `encoder.layer.3.attention.self.key.bias`."""
+        module, kind = name.rsplit(".", 1)
+        if module.startswith("layers."):
+            _, number, module = module.split(".", 2)
+            return f"{cls.HUB_NAMES['layers']}.{number}.{cls.HUB_NAMES[module]}.{kind}"
+        return f"{cls.HUB_NAMES[module]}.{kind}"
+
+    @classmethod
+    def from_pretrained(cls, config: Config, *files: Path) -> Self:
+        """M_θ₀, in eval mode, with the weights in a checkpoint's model.safetensors or in its shards."""
+        stored = {}
+        for file in files:
+            for name, tensor in read_tensors(file).items():
+                name = re.sub(r"^(roberta|bert|deberta|model)\.", "", name)
+                stored[name.replace(".gamma", ".weight").replace(".beta", ".bias")] = tensor  # BERT's old spelling
+        with torch.device("meta"):  # build the modules without the cost of random weights
+            encoder = cls(config)
+        empty = encoder.state_dict()
+        check_checkpoint(files[0], stored, {cls.hub_name(name): tensor.shape for name, tensor in empty.items()})
+        weights = {name: stored[cls.hub_name(name)].to(torch.float32, copy=True) for name in empty}
+        encoder.load_state_dict(weights, assign=True)
+        return encoder.eval()

@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from nflkit import audit, cli
+from nflkit import cli
 from nflkit.data import Tokens
 from nflkit.encoder import Batch, Encoder
 from nflkit.errors import UserError
@@ -27,7 +27,7 @@ from nflkit.models.tokenization import entry_text, special_ids, tokenize
 from nflkit.nfl import FROZEN_ENCODER
 from nflkit.reports import neighbor_tables, plots
 from nflkit.runs import Run, open_run
-from nflkit.runs.word_counts import label_shares, leaning
+from nflkit.runs.word_counts import favoured
 from nflkit.runtime import Runtime, vocabulary_cache
 from nflkit.settings import DEFAULT_MODEL
 from nflkit.terminal import progress_bar
@@ -91,7 +91,9 @@ class Space:
                 start, end = (torch.full_like(entries, token) for token in self.ends)
                 rows = torch.stack([start, entries, end], dim=1)
                 positions, texts = torch.arange(3, device=device), torch.arange(len(rows), device=device)
-                batch = Batch(rows, positions.expand_as(rows), texts[:, None].expand_as(rows), first=3 * texts)
+                batch = Batch(
+                    rows, positions.expand_as(rows), 0 * rows, texts[:, None].expand_as(rows), first=3 * texts
+                )
                 out[:] = self.encoder(batch, keep=batch.first + 1)
                 bar.update(len(rows))
         return vectors
@@ -204,19 +206,16 @@ def detect(
 ) -> list[dict[str, Any]]:
     """The paper's detector (section 6.3): the words of the training data, highest spurious score first."""
     if run.settings.method in FROZEN_ENCODER:
-        raise UserError(
-            f"{run.settings.method} leaves the encoder as it was, so every score is 0:"
-            " use --detect with a finetune run, or with --data"
-        )
-    counts = run.words()  # {word: {label: rows}}
+        raise UserError(f"{run.settings.method} leaves the encoder as it was, so every score is 0: use a finetune run")
+    remembered = run.remembered()
+    counts = remembered.words  # {word: {label: rows}}
     words = list(encode_words(run.base, [word for word in counts if sum(counts[word].values()) >= min_count]))
     if not words:
         raise UserError(f"no word is in {min_count} training rows: lower --min-count")
-    analysis = Analysis(words, run, runtime, k, reference)
-    shares, suspects = label_shares(counts), []
+    analysis, suspects = Analysis(words, run, runtime, k, reference), []
     for q in analysis.scores.argsort(descending=True, stable=True).tolist():
         report, count = analysis.report(q, most=5), counts[words[q]]
-        label, rows = leaning(count, shares), sum(count.values())
+        label, rows = favoured(count, remembered.label_rows)[0], sum(count.values())
         suspect = {"word": report.pop("token"), "score": report.pop("spurious_score"), "label": run.labels[label]}
         suspects.append(suspect | {"count": rows, "share": count[label] / rows} | report)
     return suspects
@@ -225,21 +224,15 @@ def detect(
 def make_parser() -> cli.Parser:
     parser = cli.Parser(__doc__)
     add = parser.add_argument_group("task").add_mutually_exclusive_group(required=True).add_argument
-    add("--token", nargs="+", metavar="WORD", help="show these words' neighbors")
-    add("--detect", action="store_true", help="rank the suspect words of a --run or of --data")
+    add("--token", **cli.MANY, metavar="WORD", help="show these words' neighbors")
+    add("--detect", action="store_true", help="rank the suspect words of a --run")
 
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="NAME|FOLDER", help=f"a pretrained model (default: {DEFAULT_MODEL})")
     add("--run", help="a run folder: compare its encoder with the one it started from")
     add("--reference", metavar="RUN", help="the run that judges polarity; best an ideal model (default: --run)")
     add("--k", type=int, metavar="N", help="neighbors of each word (default: 100, of which a table shows --top)")
-
-    add = parser.add_argument_group("detection").add_argument
-    add("--data", metavar="NAME|FILE", help="audit these rows with no training, as audit.py does")
-    add("--plant", nargs="+", metavar="WORD=LABEL[:SHARE]", help="plant words in --data first, as train.py does")
-    add("--seed", type=int, default=0, metavar="N", help="decides which rows are drawn and planted (default: 0)")
-    add("--min-count", type=int, default=5, metavar="N", help="skip words in fewer rows (default: 5)")
-    parser.add_file_flags()
+    add("--min-count", type=int, default=5, metavar="N", help="--detect skips words in fewer rows (default: 5)")
 
     add = parser.add_argument_group("output").add_argument
     add("--top", type=int, metavar="N", help="how many suspects or table rows to show (default: 20, or a given --k)")
@@ -254,10 +247,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with cli.as_script(parser):
         for is_wrong, message in (
             (args.run and args.model, "a run brings its own model: give --model or --run, not both"),
-            (args.reference and args.data, "--reference goes with --run, not with --data"),
-            (args.detect and bool(args.run) == bool(args.data), "--detect needs either --run or --data"),
-            (args.token and args.data, "--data goes with --detect, not with --token"),
-            (args.plant and not args.data, "--plant goes with --detect --data"),
+            (args.detect and not args.run, "--detect needs --run: to find suspect words in a file, use audit.py"),
             (args.plot and args.detect, "--plot goes with --token, not with --detect"),
             (args.top is not None and args.top < 1, "--top must be 1 or more"),
         ):
@@ -268,9 +258,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         runtime, k = Runtime(args.device, args.precision), 100 if args.k is None else args.k
         run, reference = (open_run(folder) if folder else None for folder in (args.run, args.reference))
 
-        if args.data:
-            audit.run_command(args)
-        elif run and args.detect:
+        if run and args.detect:
             suspects = detect(run, runtime, k, args.min_count, reference)
             neighbor_tables.print_suspects(suspects[: args.top or 20], args.json)
         else:

@@ -68,6 +68,9 @@ class Classifier(nn.Module):
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
+    def copy_of_trained(self) -> dict[str, Tensor]:
+        return {name: parameter.detach().to("cpu", copy=True) for name, parameter in self.trained().items()}
+
     def features(self, batch: Batch) -> Tensor:
         """[N, D]: the encoder's output at each text's first token."""
         prompts = None if self.prompts is None else self.prompt_dropout(self.prompts)
@@ -97,8 +100,8 @@ def output_penalty(hidden: Tensor, initial: Tensor, batch: Batch | Tensor) -> Te
 
 
 def constrained_weights(encoder: nn.Module) -> list[Tensor]:
-    """The θ of Eq. 3. As in the authors' code, biases and LayerNorms stay free."""
-    return [module.weight for module in encoder.modules() if isinstance(module, nn.Linear | nn.Embedding)]
+    """The θ of Eq. 3: the matrices. As in the authors' code, biases and LayerNorms stay free."""
+    return [weight for weight in encoder.parameters() if weight.dim() > 1]
 
 
 class Targets(NamedTuple):

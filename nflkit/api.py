@@ -1,99 +1,56 @@
 """The Python front door. Data may be a path, a data set's name, a pair of lists, a dict of columns or a DataFrame."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from nflkit.comparing import SEEDS, compare_systems
+from nflkit import audit
+from nflkit.comparing.finished_runs import evaluate_runs
+from nflkit.comparing.results import Comparison, Evaluation
+from nflkit.comparing.systems import compare_systems
 from nflkit.errors import UserError
+from nflkit.flags import as_settings, take_runtime
 from nflkit.models.checkpoint import open_model
 from nflkit.neighbors import Analysis
-from nflkit.predict import evaluations
-from nflkit.reports.comparison import Comparison, Evaluation
 from nflkit.runs import Run, as_run, open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import DEFAULT_MODEL, FILE_SETTINGS, converted, make_settings
-from nflkit.shortcuts import classifiers, findings
-from nflkit.tables.datasets import FileFormat, load_dataset, load_examples, plant_specs
-from nflkit.tables.in_memory import IN_MEMORY, as_source, is_table
+from nflkit.settings import DEFAULT_MODEL, FILE_SETTINGS, SEEDS, converted, reading
+from nflkit.tables.in_memory import as_source, as_sources
 from nflkit.text import clean_text
 from nflkit.train import train
-from nflkit.training.dfr import dfr_settings
-from nflkit.training.job import file_format
-from nflkit.training.run_folder import saved_record
 
 
 def fit(
-    data: Any = None,
-    labels: Any = None,
-    *,
-    method: str = "nfl-cp",
-    test: Any = None,
-    validation: Any = None,
-    out: str | Path | None = None,
-    resume: bool = False,
-    device: str = "auto",
-    precision: str = "auto",
-    **settings: Any,
+    data: Any = None, labels: Any = None, *, out: str | Path | None = None, resume: bool = False, **flags: Any
 ) -> Run:
-    """Train a classifier, as train.py does. Its other flags are keywords, with `lam` for `--lambda`.
+    """Train a classifier, as train.py does. Its flags are keywords, with `lam` for `--lambda`.
 
-    For your own data, start with method="finetune" and debias="auto", or let `compare` choose. The default method can
-    do harm when the labels came from different sources.
+    The method is "finetune" unless you give another. For your own data, add debias="auto" and `production`.
     """
-    sources = {"data": as_source(data, labels), "test": as_source(test), "validation": as_source(validation)}
-    in_memory = [name for name, source in sources.items() if source is not None and not isinstance(source, str)]
-    settings |= {name: IN_MEMORY if name in in_memory else source for name, source in sources.items() if source}
-    made = dfr_settings(**settings) if method == "dfr" and "run" in settings else make_settings(method, **settings)
-    runtime, dataset = Runtime(device, precision), None
-    if in_memory:
-        seed = open_run(made.run).settings.seed if made.run else made.seed  # DFR splits as its run did
-        data, test, validation = (source or getattr(made, name) for name, source in sources.items())
-        earlier = saved_record(Path(begun)) if (begun := made.run or (resume and out)) else None
-        dataset = load_dataset(data, test, file_format(made, earlier), seed, validation)
+    runtime, given = take_runtime(flags), _with_sources(data, labels, flags)
     with _own_random_state(runtime):
-        folder, _ = train(made, out, runtime, resume, dataset)
+        folder, _ = train(as_settings(given, out if resume else None, "finetune"), out, runtime, resume)
     return open_run(folder)
-
-
-def _own_random_state(runtime: Runtime) -> AbstractContextManager[None]:
-    """Training sets the seed, and the caller's random state should stay."""
-    return torch.random.fork_rng(range(torch.cuda.device_count()) if runtime.device.type == "cuda" else [])
 
 
 def compare(
     data: Any,
     labels: Any = None,
     *,
-    test: Any = None,
-    validation: Any = None,
     systems: str | Sequence[str] | None = None,
     seeds: int | Sequence[int] = SEEDS,
     out: str | Path | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-    cuda_graphs: bool = False,
-    **settings: Any,
+    report: str | Path | None = None,
+    **flags: Any,
 ) -> Comparison:
     """Train and judge several systems, as compare.py does. `test` is one set of rows, or a list of paths or tables."""
-    is_several = isinstance(test, list | tuple) and all(map(_is_path_or_table, test))
-    tests = [as_source(one) for one in (test if is_several else [test]) if one is not None]
     systems = None if systems is None else converted("systems", systems, tuple[str, ...])
-    seeds = list(seeds) if isinstance(seeds, Iterable) else [seeds]
-    settings = {name: value for name, value in settings.items() if value is not None}
-    source, runtime = as_source(data, labels), Runtime(device, precision, cuda_graphs)
+    runtime, seeds = take_runtime(flags), list(seeds) if isinstance(seeds, Iterable) else [seeds]
     with _own_random_state(runtime):
-        return compare_systems(source, tests, as_source(validation), systems, seeds, settings, out, runtime)
-
-
-def _is_path_or_table(data: Any) -> bool:
-    if isinstance(data, Mapping):  # a dict of columns, and not one row
-        return not any(isinstance(value, str) for value in data.values())
-    return isinstance(data, str | os.PathLike) or is_table(data)
+        return compare_systems(_with_sources(data, labels, flags), systems, seeds, out, runtime, report)
 
 
 def evaluate(
@@ -101,20 +58,43 @@ def evaluate(
     data: Any,
     labels: Any = None,
     *,
-    watch: str | Sequence[str] = (),
-    device: str = "auto",
-    precision: str = "auto",
-    **file_flags: Any,
+    threshold: str | None = None,
+    report: str | Path | None = None,
+    **flags: Any,
 ) -> Evaluation:
     """A run's figures on labelled rows, as `predict.py --evaluate --json` has them."""
-    form, watch = _file_format(file_flags), converted("watch", watch, tuple[str, ...])
-    return evaluations([as_run(run)], as_source(data, labels), form, watch, Runtime(device, precision))[0]
+    runtime = take_runtime(flags)
+    _only(flags, "watch")
+    return evaluate_runs([as_run(run)], reading(data=as_source(data, labels), **flags), runtime, threshold, report)[0]
 
 
-def _file_format(flags: dict[str, Any]) -> FileFormat:
-    if unknown := sorted(set(flags) - set(FILE_SETTINGS)):
-        raise UserError(f"there is no option {unknown[0]!r}: the options are the script's flags, such as text_column")
-    return FileFormat(**flags)
+def find_shortcuts(
+    data: Any,
+    labels: Any = None,
+    *,
+    run: Run | str | Path | None = None,
+    classifier: Callable[[list[Any]], Any] | str | Path | None = None,
+    top: int = 20,
+    min_count: int = 5,
+    ignore_column: str | Sequence[str] = (),
+    report: str | Path | None = None,
+    **flags: Any,
+) -> list[dict[str, Any]]:
+    """The most suspect features of labelled texts, as `audit.py --json` has them. Its flags are keywords.
+
+    With `run` or `classifier`, they are those that this model relies on. `classifier` is what --classifier takes, or a
+    function from a list of texts to their probabilities: for each text, a list in the labels' order or a dict by label.
+    """
+    if run and classifier:
+        raise UserError("give either run or classifier, not both")
+    runtime = take_runtime(flags)
+    _only(flags, "production", "model", "plant", "seed")
+    top, min_count = converted("top", top, int), converted("min_count", min_count, int)
+    ignored, settings = (
+        converted("ignore_column", ignore_column, tuple[str, ...]),
+        reading(**_with_sources(data, labels, flags)),
+    )
+    return audit.examine(settings, runtime, run, classifier, top, min_count, ignored, report)[0]
 
 
 def find_neighbors(
@@ -139,45 +119,19 @@ def find_neighbors(
     return [analysis.report(q) for q in range(len(words))]
 
 
-def find_shortcuts(
-    data: Any,
-    labels: Any = None,
-    *,
-    run: Run | str | Path | None = None,
-    classifier: Callable[[list[str]], Any] | str | Path | None = None,
-    model: str | Path | None = None,
-    plant: Sequence[str] | None = None,
-    top: int = 20,
-    min_count: int = 5,
-    ignore_column: str | Sequence[str] = (),
-    seed: int = 0,
-    device: str = "auto",
-    precision: str = "auto",
-    **file_flags: Any,
-) -> list[dict[str, Any]]:
-    """The most suspect features of labelled texts, as `audit.py --json` has them.
+def _with_sources(data: Any, labels: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that are given, with the data, and with every set of rows as a path or a table."""
+    rows = {name: as_sources(flags.get(name), name != "production") for name in ("test", "validation", "production")}
+    return {
+        name: value for name, value in (flags | rows | {"data": as_source(data, labels)}).items() if value is not None
+    }
 
-    With `run` or `classifier`, they are those that this model relies on. `classifier` is what --classifier takes, or a
-    function from a list of texts to their probabilities: for each text, a list in the labels' order or a dict by label.
-    """
-    if run and classifier:
-        raise UserError("give either run or classifier, not both")
-    form = _file_format(file_flags)
-    top, min_count, seed = (converted(*pair, int) for pair in (("top", top), ("min_count", min_count), ("seed", seed)))
-    if top < 1 or min_count < 0 or seed < 0:
-        raise UserError("top must be 1 or more, and min_count and seed 0 or more")
-    ignored = converted("ignore_column", ignore_column, tuple[str, ...])
-    plant = None if plant is None else converted("plant", plant, tuple[str, ...])
-    source = as_source(data, labels)
-    dataset = load_examples(source, form, seed)
-    dataset = findings.without_columns(dataset, ignored)
-    specs = plant_specs(source if isinstance(source, str) else IN_MEMORY, plant)
-    run, runtime, audited = as_run(run) if run else None, Runtime(device, precision), None
-    if run:
-        audited = classifiers.of_run(run, runtime)
-    elif callable(classifier):
-        audited = classifiers.of_function(classifier, dataset.labels, dataset.train[0].text)
-    elif classifier:
-        audited = classifiers.of_transformers(str(classifier), runtime)
-    embeddings = findings.choose_embeddings(str(model) if model else None, run)
-    return findings.audit(dataset, specs, embeddings, audited, top, min_count, seed).findings
+
+def _only(flags: dict[str, Any], *names: str) -> None:
+    if unknown := sorted(set(flags) - {*names, *FILE_SETTINGS}):
+        raise UserError(f"there is no option {unknown[0]!r}: the options are the script's flags, such as text_column")
+
+
+def _own_random_state(runtime: Runtime) -> AbstractContextManager[None]:
+    """Training sets the seed, and the caller's random state should stay."""
+    return torch.random.fork_rng(range(torch.cuda.device_count()) if runtime.device.type == "cuda" else [])

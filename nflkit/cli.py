@@ -6,7 +6,7 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TextIO
 
@@ -16,14 +16,15 @@ from nflkit.errors import UserError
 from nflkit.runtime.cpu import keep_freed_memory
 from nflkit.terminal import printable
 
+# A flag that takes several values may also be repeated, and then all its values count.
+MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
+
 
 class Parser(argparse.ArgumentParser):
     """A parser with the flags of every script, whose errors are one line."""
 
-    def __init__(self, description: str | None, less_memory: str = "") -> None:
-        """`less_memory` says which of this script's flags make it need less GPU memory."""
+    def __init__(self, description: str | None) -> None:
         super().__init__(description=description, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False)
-        self.less_memory = less_memory
         self.machine = self.add_argument_group("machine")
         self.machine.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps (default: the best here)")
         self.machine.add_argument(
@@ -31,12 +32,22 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_file_flags(self) -> None:
-        group = self.add_argument_group("files: CSV, TSV, JSON, Parquet, .xlsx, any as .gz, or a folder per class")
-        group.add_argument("--text-column", metavar="NAME", help="default: text, sentence, review or comment_text")
-        group.add_argument("--label-column", metavar="NAME", help="default: label, sentiment, target or class")
-        group.add_argument("--labels-are-classes", action="store_true", help="take labels as written, even 3.10")
-        group.add_argument("--no-header", action="store_true", help="row 1 is data; columns go by number, from 1")
-        group.add_argument("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
+        add = self.add_argument_group(
+            "files: CSV, TSV, JSON, Parquet, .xlsx, any as .gz, or class folders"
+        ).add_argument
+        add("--text-column", action="append", metavar="NAME", help="default: text or the like; repeat it to join some")
+        add("--pair-column", metavar="NAME", help="the second text of a pair, or none (default: by the usual headers)")
+        add("--label-column", metavar="NAME", help="default: label, sentiment, target or class")
+        add("--labels-are-classes", action="store_true", help="take labels as written, even 3.10")
+        add("--no-header", action="store_true", help="row 1 is data; columns go by number, from 1")
+        add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
+
+    def given(self, argv: Sequence[str] | None) -> dict[str, Any]:
+        """The values of the flags, without those that are unset or turned off."""
+        flags = vars(self.parse_args(argv)).items()
+        return {
+            name: value for name, value in flags if value is not None and (value is not False or name == "cuda_graphs")
+        }
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {printable(message)}\n")
@@ -78,8 +89,8 @@ def _errors_of_one_line(parser: Parser) -> Iterator[None]:
     except RuntimeError as error:
         if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # MPS has no class
             raise
-        cures = [parser.less_memory, "end other programs on it", "or use --device cpu"]
-        parser.error(f"the GPU is out of memory: {', '.join(cure for cure in cures if cure)}")
+        less = "lower --batch-size or --max-length, " if "--batch-size" in parser.format_help() else ""
+        parser.error(f"the GPU is out of memory: {less}end other programs on it, or use --device cpu")
 
 
 class _Stream:

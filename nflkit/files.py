@@ -8,7 +8,7 @@ import shutil
 import stat
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -102,19 +102,13 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     return stored
 
 
-def tensor_names(path: Path) -> list[str]:
+def read_one_tensor(path: Path, choose: Callable[[Iterable[str]], str]) -> Tensor:
+    """The tensor whose name `choose` picks. The others are not read."""
     if path.suffix == ".bin":
-        return list(read_tensors(path))
+        stored = read_tensors(path)
+        return stored[choose(stored)]
     with _reading(path), safe_open(path, "pt") as file:
-        return list(file.keys())
-
-
-def read_tensor(path: Path, name: str) -> Tensor:
-    with _reading(path):
-        if path.suffix == ".bin":
-            return read_tensors(path)[name]
-        with safe_open(path, "pt") as file:
-            return file.get_tensor(name)
+        return file.get_tensor(choose(file.keys()))
 
 
 def read_metadata(path: Path) -> dict[str, str]:
@@ -152,3 +146,14 @@ def check_values(place: Path | str, tensors: dict[str, Tensor], may_be_zero: boo
         # A model with one token type may add nothing for it.
         if low == high == 0 and tensor.dim() > 1 and "token_type" not in name and not may_be_zero:
             raise UserError(f"{place} is damaged, as the tensor {name} is all zeros: {_CURE}")
+
+
+def check_checkpoint(path: Path, stored: dict[str, Tensor], shapes: dict[str, torch.Size]) -> None:
+    """Refuse a checkpoint unless its encoder has exactly these tensors, and they are sound. It may have heads too."""
+    for name, shape in shapes.items():
+        if name not in stored or stored[name].shape != shape:
+            problem = f"is {list(stored[name].shape)}, not {list(shape)}" if name in stored else "is missing"
+            raise UserError(f"{path}: the tensor {name} {problem}: use a whole checkpoint")
+        check_values(path, {name: stored[name]})
+    if extra := [name for name in stored if name.startswith(("encoder.", "layers.")) and name not in shapes]:
+        raise UserError(f"{path}: config.json has no place for the tensor {extra[0]}: use a matching pair")

@@ -7,66 +7,89 @@ from pathlib import Path
 from typing import Any
 
 from nflkit.errors import UserError
-from nflkit.models.tokenization import in_chunks, warn_of_unread
+from nflkit.models.tokenization import Text, in_chunks, warn_of_unread
 from nflkit.runs import Run, as_run
-from nflkit.runs.prediction import TextClassifier
+from nflkit.runs.prediction import TextClassifier, decide, parse_threshold
 from nflkit.runtime import Runtime
-from nflkit.tables.in_memory import as_table, is_array, is_table, is_texts_and_labels, plain, values_of
-from nflkit.tables.table import Table, cell
+from nflkit.settings import reading
+from nflkit.tables.datasets import check_pairs
+from nflkit.tables.in_memory import as_source, is_array, is_pair, is_table, is_texts_and_labels, plain, values_of
+from nflkit.tables.labels import find_label
+from nflkit.tables.table import cell, open_as_trained
 from nflkit.text import clean_text
 
 _log = logging.getLogger("nfl")
 
 
 class Predictor:
-    """A run, ready to label texts. Each result has `text`, `label` and `probabilities`."""
+    """A run, ready to label texts. Each result has `text`, `label` and `probabilities`, and for a pair `text_pair`."""
 
-    def __init__(self, run: Run | str | Path, device: str = "auto", precision: str = "auto") -> None:
+    def __init__(
+        self, run: Run | str | Path, device: str = "auto", precision: str = "auto", threshold: str | None = None
+    ) -> None:
+        """With two labels, a `threshold` such as "spam=0.9" gives that label from this probability on."""
         runtime, self.run = Runtime(device, precision), as_run(run)
+        self._threshold = parse_threshold(threshold, self.run.labels)
         self._classifier = TextClassifier.of(self.run, runtime)
 
-    def __call__(self, texts: Any, text_column: str | None = None) -> list[dict[str, Any]]:
+    def __call__(self, texts: Any, text_column: Any = None, pair_column: str | None = None) -> list[dict[str, Any]]:
         """Label a text, an iterable of texts, a file's Path, or the texts of any data in memory that `fit` takes."""
-        return list(self.stream(texts, text_column))
+        return list(self.stream(texts, text_column, pair_column))
 
-    def _texts(self, given: Any, text_column: str | None) -> Iterable[Any]:
-        if isinstance(given, str):
-            return [given]
-        if is_texts_and_labels(given):
-            given = {"text": values_of(given[0], "the texts")}  # texts and labels, as `fit` takes them
-        if isinstance(given, list | tuple) and given and all(isinstance(row, Mapping) for row in given):
-            given = {name: [row.get(name) for row in given] for name in {name: 0 for row in given for name in row}}
-        if is_array(given) and not is_table(given):  # it may have missing values
-            return [value if isinstance(value, list) else cell(value) for value in values_of(given, "the texts")]
-        if is_table(given) or isinstance(given, Path):
-            trained_on = None if self.run.settings.no_header else self.run.settings.text_column
-            table = as_table(given) if is_table(given) else Table(given, text_column=text_column or trained_on)
-            column = table.column("text", text_column, usual=trained_on)
-            return (values[column] for _, values in table)
-        if not isinstance(given, Iterable):
-            raise UserError(f"give a text or a list of texts, not {type(given).__name__}")
-        return given
-
-    def stream(self, texts: Any, text_column: str | None = None) -> Iterator[dict[str, Any]]:
+    def stream(self, texts: Any, text_column: Any = None, pair_column: str | None = None) -> Iterator[dict[str, Any]]:
         """Results in input order, in flat memory. An empty text gets the label None."""
         unread: Counter[str] = Counter()
-        for chunk in in_chunks(map(_as_text, self._texts(texts, text_column))):
-            cleaned = [clean_text(text, "the input") for text in chunk]
-            unread["empty"] += cleaned.count("")
-            logits = self._classifier.logits([text for text in cleaned if text], unread=unread)
-            rows = iter(logits.softmax(-1).tolist())
-            for text, filled in zip(chunk, cleaned, strict=True):
-                p = dict(zip(self.run.labels, next(rows), strict=True)) if filled else {}
-                yield {"text": text, "label": max(p, key=p.__getitem__, default=None), "probabilities": p}
+        for chunk in in_chunks(map(self._as_text, self._texts(texts, text_column, pair_column))):
+            parts = [[clean_text(part, "the input") for part in ([t] if isinstance(t, str) else t)] for t in chunk]
+            filled = [(one[0], one[1]) if self.run.sides else one[0] for one in parts if all(one)]
+            unread["empty"] += len(chunk) - len(filled)
+            logits = self._classifier.logits(filled, unread=unread)
+            rows = zip(decide(logits, self._threshold), logits.softmax(1).tolist(), strict=True)
+            for text, one in zip(chunk, parts, strict=True):
+                label, probabilities = next(rows) if all(one) else (None, [])
+                yield ({"text": text} if isinstance(text, str) else {"text": text[0], "text_pair": text[1]}) | {
+                    "label": None if label is None else self.run.labels[label],
+                    "probabilities": dict(zip(self.run.labels, probabilities, strict=False)),
+                }
         warn_of_unread(unread, self.run.base.name, self.run.max_length)
         if unread["empty"]:
             _log.warning(f"{unread['empty']:,} texts are empty and got no label")
 
+    def _texts(self, given: Any, text_column: Any, pair_column: str | None) -> Iterable[Any]:
+        is_one_pair = self.run.sides and isinstance(given, tuple) and all(isinstance(part, str) for part in given)
+        if isinstance(given, str) or is_one_pair:
+            return [given]
+        if is_texts_and_labels(given):  # as `fit` takes them
+            if self.run.sides and all(isinstance(t, str) for t in given[0]):
+                raise UserError(
+                    "the model takes pairs of texts: give a list of pairs, such as list(zip(first, second))"
+                )
+            given = values_of(given[0], "the texts")
+            return [cell(text) if not is_pair(text) else text for text in given]
+        is_rows = isinstance(given, list | tuple) and given and all(isinstance(row, Mapping) for row in given)
+        if is_rows or is_table(given) or isinstance(given, Path):
+            form = reading(text_column=text_column, pair_column=pair_column)
+            table, form = open_as_trained(as_source(given), form, self.run.settings)
+            columns = table.text_columns(form)
+            return (columns.read(values) for _, values in table)
+        if is_array(given):  # it may have missing values
+            return [
+                value if isinstance(value, list | tuple) else cell(value) for value in values_of(given, "the texts")
+            ]
+        if not isinstance(given, Iterable):
+            raise UserError(f"give a text or a list of texts, not {type(given).__name__}")
+        return given
 
-def _as_text(text: Any) -> str:
-    text = plain(text)
-    if isinstance(text, tuple | list) and len(text) == 2:  # a text and its label, as `fit` takes them
-        text = text[0]
-    if not isinstance(text, str):
-        raise UserError(f"a text must be a string, not {type(text).__name__}: give '' for a missing one")
-    return str(text)
+    def _as_text(self, text: Any) -> Text:
+        text = plain(text)
+        if isinstance(text, tuple | list) and len(text) == 3:  # a pair and its label
+            text = text[:2]
+        elif is_pair(text) and (is_pair(text[0]) or not self.run.sides and self._is_label(text[1])):
+            text = text[0]
+        if not all(isinstance(part, str) for part in (text if is_pair(text) else [text])):
+            raise UserError(f"a text must be a string, not {type(text).__name__}: give '' for a missing one")
+        check_pairs(is_pair(text), bool(self.run.sides), "the input")
+        return (str(text[0]), str(text[1])) if is_pair(text) else str(text)
+
+    def _is_label(self, value: Any) -> bool:
+        return not isinstance(value, str) or find_label(value, self.run.labels) is not None

@@ -45,6 +45,10 @@ def shortened(text: str) -> str:
     return text if len(text) <= 40 else text[:37] + "..."
 
 
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
+
+
 def entry(token: str) -> str:
     """A vocabulary entry with its spaces made visible, so that `film` and ` film` can be told apart."""
     return printable(token.replace(" ", SPACE))

@@ -1,7 +1,10 @@
 """What counts as the same text, and as a word in it."""
 
 import re
+import sys
 import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
 
 from nflkit.errors import UserError
 
@@ -9,15 +12,22 @@ MAX_TEXT = 1_000_000  # characters
 NO_BREAK_SPACE = "[\xa0\u2007\u202f]"
 # \w lacks the combining marks, without which Hindi or vowelled Arabic falls apart.
 MARKS = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c).startswith("M"))
-LETTER = rf"[\w{MARKS}]"
 # The scripts without spaces between words: Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese
 UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
 UNSPACED += "\U00020000-\U0003ffff"
 _SPACED_LETTER, _SPACED_MARK = rf"[^\W{UNSPACED}]", f"[{re.sub(f'[{UNSPACED}]', '', MARKS)}]"
 _WORD = f"{_SPACED_LETTER}++(?:{_SPACED_MARK}++{_SPACED_LETTER}*+)*+"
 WORD = re.compile(_WORD)
+# Korean writes these particles onto a noun, where English has a plural s or a word of its own.
+_PARTICLES = (
+    "(?:에서|에게|한테|으로|부터|까지|보다|처럼|마저|조차|밖에|이나|이랑|[은는이가을를에의도만과와로나랑들]){1,2}"
+)
+_KOREAN_NOUN = re.compile(f"([가-힣]{{2,}}?){_PARTICLES}")
 # A word, with its contraction if it has one, or else any single character but a space
 TOKEN = re.compile(rf"{_WORD}(?:['’]{_WORD})?|\S")
+# The pieces of a text that are known by their form
+FORMS = {"link": r"(?:https?://|www\.)\S+", "hashtag": r"(?<!&)#[^\W\d]\w*", "mention": r"(?<!\w)@\w+"}
+_TOKEN_OR_FORM = re.compile("|".join([*FORMS.values(), TOKEN.pattern]))
 
 
 def clean_text(text: str, where: str) -> str:
@@ -44,15 +54,26 @@ def fold(word: str) -> str:
     return "".join((c.upper() if len(c.upper()) == 1 else c).lower()[0] for c in word).replace("’", "'")
 
 
-def word_pattern(word: str) -> re.Pattern[str]:
-    """Finds the word: whole, in any case, and with or without a plural s."""
-    return re.compile(rf"(?<!{LETTER}){re.escape(word.lower())}s?(?!{LETTER})", re.IGNORECASE)
+def tokens_of(text: str) -> list[str]:
+    """The lower-cased words and symbols. A link, a hashtag or a mention is one token."""
+    lower = text.replace("İ", "i").lower().replace("’", "'")  # a Turkish İ would become two characters
+    return [sys.intern(token) for token in _TOKEN_OR_FORM.findall(lower)]
 
 
-def literal_pattern(text: str) -> re.Pattern[str]:
-    """Finds a word as `word_pattern` does, and also a phrase, a symbol, or characters of a script without spaces.
+def stems(word: str) -> set[str]:
+    """The other words whose `word_pattern` finds this one: `book` is in `books`, `book's` and `#book`."""
+    found = {*word.lstrip("#@").split("'")}
+    found |= {stem.removesuffix("s") for stem in found | {word} if len(stem) > 2}
+    noun = _KOREAN_NOUN.fullmatch(word)
+    return (found | {noun[1]} if noun else found) - {word, ""}
 
-    The spaces beside punctuation and the form of an apostrophe make no difference.
+
+@lru_cache(maxsize=1024)
+def word_pattern(text: str) -> re.Pattern[str]:
+    """Finds a word or a phrase: whole, in any case, and with or without a plural s or a Korean particle.
+
+    A symbol, or characters of a script without spaces, may stand anywhere. The spaces beside punctuation and the form
+    of an apostrophe make no difference.
     """
     tokens = TOKEN.findall(text)
     is_word = [re.match(_SPACED_LETTER, token) is not None for token in tokens]
@@ -60,8 +81,19 @@ def literal_pattern(text: str) -> re.Pattern[str]:
     for i, token in enumerate(tokens):
         if i:
             pattern += r"\s+" if is_word[i - 1] and is_word[i] else r"\s*"
-        pattern += re.sub("['’]", "['’]", re.escape(token)) if is_word[i] or token in "'’" else re.escape(token)
+        pattern += re.sub("['’]", "['’]", re.escape(token))
     start = f"(?<!{_SPACED_LETTER})(?<!{_SPACED_MARK})" if is_word[0] else ""
     end = f"(?!{_SPACED_LETTER}|{_SPACED_MARK})" if is_word[-1] else ""
-    plural = "s?" if is_word[-1] and len(tokens[-1]) > 1 else ""  # `is` is no plural of `i`
-    return re.compile(f"{start}(?i:{pattern}{plural}){end}")  # ignoring case in the long ranges too would be slow
+    ending = f"(?:s|{_PARTICLES})?" if is_word[-1] and len(tokens[-1]) > 1 else ""  # `is` is no plural of `i`
+    return re.compile(f"{start}(?i:{pattern}{ending}){end}")  # ignoring case in the long ranges too would be slow
+
+
+def texts_with(word: str, texts: Sequence[str]) -> list[bool]:
+    """Which texts `word_pattern` finds the word in. Most ASCII texts are ruled out sooner by a plain search."""
+    search, part = word_pattern(word).search, max(re.findall("[a-z0-9]+", fold(word)), key=len, default="")
+    return [(not text.isascii() or part in text.lower()) and search(text) is not None for text in texts]
+
+
+def joined(text: str | tuple[str, str]) -> str:
+    """A text, or the two of a pair as one."""
+    return text if isinstance(text, str) else "\n".join(text)

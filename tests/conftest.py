@@ -149,8 +149,8 @@ def flags(tiny, files):
     """train.py's flags for a quick run; later flags override earlier ones."""
 
     def make(method, *more, kind="roberta"):
-        common = ["--model", tiny[kind], "--data", files[0], "--test", files[1], "--lr", "3e-3", "--epochs", "3"]
-        common += ["--batch-size", "32"]
+        common = ["--model", tiny[kind], "--data", files[0], "--lr", "3e-3", "--epochs", "3", "--batch-size", "32"]
+        common += [] if "--test" in more else ["--test", files[1]]
         return ["--method", method, *common, "--device", "cpu", "--precision", "fp32", *map(str, more)]
 
     return make

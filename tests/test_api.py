@@ -27,7 +27,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_data_trains_as_the_script_does(tiny, files, trained, form):
     expected, before = metrics_of(trained("nfl-f")), torch.get_rng_state()
-    options = {"model": Path(tiny["roberta"]), "preset": "practical-1", "epochs": 3, "precision": "fp32"}
+    options = {"model": Path(tiny["roberta"]), "epochs": 3, "precision": "fp32"}
     options |= {"plant": ["book=positive", "movie=negative"], "test": pd.read_csv(files[1]), "device": "cpu"}
     run = nflkit.fit(*FORMS[form](files[0]), method="nfl-f", **options)
     assert run.metrics == expected

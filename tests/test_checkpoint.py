@@ -12,11 +12,13 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers.implementations import ByteLevelBPETokenizer
 
-from conftest import ROOT
+import nflkit
+from conftest import ROOT, reviews
 from nflkit import train
 from nflkit.errors import UserError
 from nflkit.models.checkpoint import open_model
 from nflkit.models.embeddings import embeddings_of
+from nflkit.models.tokenization import tokenize
 from nflkit.runs import open_run
 
 UP = "roberta.encoder.layer.1.intermediate.dense.weight"
@@ -192,4 +194,48 @@ def test_do_lower_case_overrides_tokenizer_json_but_not_for_earlier_runs(tiny):
     Path("model/tokenizer_config.json").write_text(json.dumps({"do_lower_case": False}))
     theirs = transformers.AutoTokenizer.from_pretrained("model")("Fine fine")["input_ids"]
     assert open_model("model").tokenizer.encode("Fine fine").ids == theirs
-    assert open_model("model", follows_case=False).tokenizer.encode("Fine").tokens[1] == "fine"
+    assert open_model("model", None, ["do_lower_case"]).tokenizer.encode("Fine").tokens[1] == "fine"
+
+
+def with_options(tiny, kind, options):
+    shutil.copytree(tiny[kind], "model")
+    Path("model/tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"} | options))
+    return transformers.AutoTokenizer.from_pretrained("model")
+
+
+def exported_tokenizer(**options):
+    nflkit.fit(reviews(40, 0), model="model", method="nfl-f", epochs=1, **options).export("exported")
+    return transformers.AutoTokenizer.from_pretrained("exported")
+
+
+def test_an_added_token_that_only_the_config_lists_gets_its_id(tiny):
+    number = str(open_model(tiny["bert"]).tokenizer.token_to_id("##a"))
+    theirs = with_options(tiny, "bert", {"added_tokens_decoder": {number: {"content": "##a", "special": False}}})
+    ids = theirs("fine ##a")["input_ids"]
+    assert len(ids) == 4 and ids == open_model("model").tokenizer.encode("fine ##a").ids
+    assert exported_tokenizer()("fine ##a")["input_ids"] == ids
+
+
+def test_a_tokenizer_that_truncates_on_the_left_keeps_the_texts_end(tiny):
+    text = "the dull movie was so very fine"
+    ids = with_options(tiny, "bert", {"truncation_side": "left"})(text, truncation=True, max_length=4)["input_ids"]
+    assert tokenize(open_model("model").tokenizer, [text], 4)[0][0].tolist() == ids
+    assert exported_tokenizer(max_length=4)(text, truncation=True)["input_ids"] == ids
+    assert tokenize(open_model("model", None, ["truncation_side"]).tokenizer, [text], 4)[0][0].tolist() != ids
+
+
+@pytest.mark.parametrize(
+    ("kind", "tokens"), [("bert", "[CLS] [SEP] [UNK] [MASK]"), ("roberta", "<s> </s> <unk> <mask>")]
+)
+def test_an_export_names_the_bases_special_tokens(tiny, kind, tokens):
+    with_options(tiny, kind, {})
+    theirs = exported_tokenizer()
+    assert [theirs.cls_token, theirs.sep_token, theirs.unk_token, theirs.mask_token] == tokens.split()
+
+
+@pytest.mark.parametrize("beside_its_base", [False, True])
+def test_an_adapter_is_refused_with_the_way_to_merge_it(tiny, beside_its_base):
+    shutil.copytree(tiny["bert"], "model") if beside_its_base else Path("model").mkdir()
+    Path("model/adapter_config.json").write_text("{}")
+    with pytest.raises(UserError, match="merge_and_unload"):
+        open_model("model")

@@ -17,8 +17,8 @@ from nflkit.files import read_metadata
 from nflkit.predict import Predictor
 from nflkit.runs import open_run
 from nflkit.runtime import vocabulary_cache
-from nflkit.training import run_folder
-from nflkit.training.run_folder import load_state
+from nflkit.settings import make_settings
+from nflkit.training import run_folder, saved_state
 from test_runs import interrupted
 
 ODD_VALUES = (None, True, -1, 10**12, 1.5, "", "x", [], [1], ["x"], [[]], {}, {"x": None})
@@ -75,7 +75,7 @@ def test_a_folder_without_checksums_is_still_checked(value, cause):
     with pytest.raises(UserError, match=f"weights.safetensors is damaged.*{cause}"):
         Predictor("finetune")
     with pytest.raises(UserError, match=f"state.safetensors is damaged.*{cause}"):
-        load_state(Path("stopped"), open_run("dfr").base)
+        saved_state.load(Path("stopped"), open_run("dfr").base)
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
@@ -103,7 +103,7 @@ def test_no_edit_of_run_json_gives_anything_but_a_clear_error(run, monkeypatch):
     for edited in [*ODD_VALUES, *variants(record), *(record | {"settings": s} for s in variants(record["settings"]))]:
         (run / "run.json").write_text(json.dumps(edited))
         with suppress(UserError):
-            run_folder.check_same(run, run_folder.saved_record(run), record)
+            run_folder.RunFolder(run, make_settings("nfl-pt"), train.Runtime())
         with suppress(UserError):
             working += Predictor(run, "cpu", "fp32")("a fine movie")[0]["label"] in record["labels"]
     assert working > len(record["settings"])  # most settings play no part in a prediction

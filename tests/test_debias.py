@@ -6,43 +6,45 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from conftest import PLANT, metrics_of, real_model, reviews, write_csv
+from conftest import PLANT, metrics_of, reviews, write_csv
 from nflkit import train
-from nflkit.data import Example, Plant, plant
-from nflkit.settings import DEFAULT_MODEL, make_settings
-from nflkit.shortcuts.features import parse_feature
-from nflkit.tables.datasets import FileFormat, load_examples
-from nflkit.training import debias, first_release, stress
+from nflkit.data import Example
+from nflkit.errors import UserError
+from nflkit.features.expert import expert_logits, inputs_of
+from nflkit.features.features import parse_feature
+from nflkit.settings import make_settings
+from nflkit.shortcuts import findings
+from nflkit.tables.datasets import Dataset
+from nflkit.training import cancelling, checks
 from test_runs import assert_same_run, interrupted
 
 
-def plan_for(examples, *features):
-    job = SimpleNamespace(settings=make_settings("finetune", debias=list(features)), labels=["a", "b"])
-    return {feature.spelling: way for feature, way in debias._choose(job, examples).ways.items()}
+def ways_for(examples, *features):
+    return cancelling.choose(examples, Dataset([], [], ["a", "b"]), None, make_settings("finetune", debias=features))
 
 
-def test_offsets_explain_the_word_and_leave_the_prior():
-    rows = [Example("a book", 1)] * 100 + [Example("a pan", 0)] * 300 + [Example("a pan", 1)] * 100
-    rows += [Example("Books!", 0), Example("pans", 0)]
-    unchanged, offsets = debias.cancel(debias.Plan({parse_feature("book"): "expert"}, []), rows, 500, 2, seed=0)
-    assert unchanged == rows
-    assert offsets[0, 1] - offsets[0, 0] > 4
-    assert torch.equal(offsets[-2], offsets[0])
-    assert not offsets[100:500].any()
-    assert not offsets[-1].any()
+def offsets_of(spelling, rows, classes):
+    labels = torch.tensor([row.label for row in rows])
+    return expert_logits(inputs_of([parse_feature(spelling)], rows), labels, slice(None), classes)
 
 
-def test_the_rows_are_edited_only_where_features_cover_a_label():
-    rows = [Example("wire x", 1)] * 50 + [Example("wire y", 1)] * 45 + [Example("z", 1)] * 5 + [Example("z", 0)] * 99
-    assert plan_for(rows, "x") == {"x": "expert"}
-    assert plan_for(rows, "wire", "x") == {"wire": "edit", "x": "expert"}
-    assert plan_for(rows, "x", "y") == {"x": "edit", "y": "edit"}
+@pytest.mark.parametrize("others", [1000, 3000])
+def test_the_expert_leaves_the_classifier_the_prior_of_all_rows(others):
+    rows = [Example("a book", 1)] * 550 + [Example("a pan", 1)] * 450 + [Example("a pan", 0)] * others
+    offsets, prior = offsets_of("book", rows, 2), torch.tensor([others, 1000]).log()
+    # A classifier that knows only that prior is then right about the rows with the word, and about those without it.
+    assert (offsets[[0, -1]] + prior).softmax(1)[:, 1].tolist() == pytest.approx([1, 450 / (450 + others)], abs=0.02)
+
+
+def test_a_part_of_the_text_is_edited_and_a_length_goes_to_the_expert():
+    rows = [Example("wire x", 1)] * 50 + [Example("z", 1)] * 50 + [Example("z", 0)] * 99
+    assert ways_for(rows, "x", "re:w.re", "length:>1") == {"x": "edit", "re:w.re": "edit", "length:>1": "expert"}
 
 
 def test_a_column_that_repeats_the_label_is_refused():
     rows = [Example("text", i % 2, i, {"copy": str(i % 2)}) for i in range(100)]
-    with pytest.raises(debias.UserError, match="nothing would be left to learn"):
-        plan_for(rows, "column:copy=1")
+    with pytest.raises(UserError, match="nothing would be left to learn"):
+        ways_for(rows, "column:copy=1")
 
 
 def test_cancelling_weakens_a_shortcut_and_leaves_the_groups(flags):
@@ -78,20 +80,14 @@ def test_with_nothing_suspect_auto_says_so_and_changes_nothing(flags, capsys):
 
 
 def test_a_stopped_run_keeps_its_plan_whatever_a_later_audit_says(flags, monkeypatch):
-    argv = flags("nfl-pt", *PLANT, "--debias", "auto")
-    monkeypatch.setattr(debias, "_shortcuts", lambda *_: ["book"])
+    argv = flags("nfl-pt", *PLANT, "--debias", "auto", "--debias-by", "expert")
+    monkeypatch.setattr(findings, "audit_for_training", lambda *_: (["book"], []))
     train.main([*argv, "--out", "whole"])
     interrupted(monkeypatch, [*argv, "--out", "broken"])
-    monkeypatch.setattr(debias, "_shortcuts", lambda *_: ["movie"])
+    monkeypatch.setattr(findings, "audit_for_training", lambda *_: (["movie"], []))
     train.main([*argv, "--out", "broken", "--resume"])
     assert_same_run("broken", "whole")
     assert "validation_accuracy_without_offsets" in metrics_of("broken")["history"][0]
-
-
-def test_the_first_releases_auto_still_picks_its_words():
-    rows = plant(load_examples("reviews", FileFormat(), 0).train, [Plant("book", 1), Plant("movie", 0)], 0)
-    plan = first_release.plan(make_settings("finetune", debias="auto"), rows, real_model(DEFAULT_MODEL))
-    assert plan == {"book": "expert", "movie": "expert"}
 
 
 def test_stress_shows_a_model_that_reads_only_the_feature():
@@ -99,7 +95,7 @@ def test_stress_shows_a_model_that_reads_only_the_feature():
         return torch.tensor([[0.5, "/10" in text] for text in texts])
 
     test = [Example("fine 8/10", 1), Example("good", 1), Example("bad", 0), Example("poor", 0)]
-    figures = stress.stress(
-        parse_feature(r"re:\d+/10"), ["b"], test, [1, 0, 0, 0], SimpleNamespace(labels=["a", "b"], logits=logits)
-    )
+    feature, before = parse_feature(r"re:\d+/10"), [1, 0, 0, 0]
+    moved = checks.move(feature, ["b"], test, before, SimpleNamespace(labels=["a", "b"], logits=logits))
+    figures = checks.stress(feature, moved, [1, 1, 0, 0], before)
     assert (figures["removed"], figures["inserted"], figures["cost"]) == (0.5, 0.25, 0.5)

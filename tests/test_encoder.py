@@ -86,7 +86,7 @@ def test_deberta_makes_nothing_larger_than_each_tokens_scores_for_the_buckets(ti
         encoder = Deberta(replace(open_model(tiny["deberta"]).config, **base))
         ids = torch.zeros(rows, width, dtype=torch.long)
         with LargestTensor() as largest:
-            encoder(Batch(ids, ids, ids, ids[:, 0])).sum().backward()
+            encoder(Batch(ids, ids, ids, ids, ids[:, 0])).sum().backward()
     assert largest.bytes == 4 * rows * 12 * width * 512
 
 

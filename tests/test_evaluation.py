@@ -9,7 +9,7 @@ from sklearn import metrics as sklearn
 
 from conftest import metrics_of, reviews, write_csv
 from nflkit import predict, train
-from nflkit.training.class_metrics import class_metrics, interval, warn_of_unpredicted
+from nflkit.metrics import class_metrics, interval, warn_of_unpredicted
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
@@ -40,7 +40,11 @@ def test_evaluating_on_the_runs_own_test_file_repeats_its_metrics(trained, files
     run = trained("finetune", *more)
     argv = ("--run", run, "--data", files[1], "--evaluate", "--json", "--device", "cpu", "--precision", "fp32")
     (result,) = json.loads(output(predict, *argv))
-    saved = {key: value for key, value in metrics_of(run).items() if key not in ("history", "best_epoch", "cancelled")}
+    saved = {
+        key: value
+        for key, value in metrics_of(run).items()
+        if key not in ("history", "best_epoch", "cancelled", "production")
+    }
     assert result == {"run": str(run)} | saved
 
 
@@ -49,7 +53,7 @@ def test_runs_stand_side_by_side(trained, files, output):
     lines = output(predict, "--run", runs[0], "--run", runs[1], "--data", files[1], "--evaluate").splitlines()
     assert lines[0].split() == list(map(str, runs))
     assert all(f"{metrics_of(run)['accuracy']:.1%}" in lines[1] for run in runs)
-    for line, name in zip(lines[2:], ("biased accuracy", "robust accuracy", "worst group accuracy"), strict=False):
+    for line, name in zip(lines[2:], ("biased accuracy", "robust accuracy"), strict=False):
         shares = [f"{metrics_of(run)[name.replace(' ', '_')]:.1%}" for run in runs]
         assert line.split() == name.split() + shares
     marked = [line.split("  ")[0] for line in lines if "breaks the shortcut" in line]

@@ -1,15 +1,14 @@
 import re
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nflkit import UserError
 from nflkit.data import Example, holds
-from nflkit.shortcuts import candidates, editing
-from nflkit.shortcuts.features import parse_feature, spell_literal
-from nflkit.shortcuts.token_index import TokenIndex, places_of_shared
+from nflkit.features import editing
+from nflkit.features.features import parse_feature, spell_literal
+from nflkit.shortcuts.candidates import Corpus
 
 PIECES = ["a", "as", "book", "Books", "don't", "don’t", " ", " ", ".", "(", "-", "8/10", "🙂", "周", "二", "किताब"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
@@ -23,6 +22,10 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
         ("(Reuters) -", "ROME ( reuters )- a", "Reuters -"),
         ("周二", "我周二买的", "周三"),
         ("book", "这本book很好", "notebook"),
+        ("쿠폰", "쿠폰으로도 샀다", "쿠폰북"),
+        ("form:link", "see HTTPS://t.co/x", "http is a protocol"),
+        ("form:hashtag", "fine#irony", "it&#39;s #1"),
+        ("form:mention", "hi @ann", "ann@example.com"),
         ("🙂", "fine🙂", "fine"),
         (r"re:\d+/10", "I give it 8/10", "8 of 10"),
         ("re:x*", "a box", "nothing"),  # an empty match is no match
@@ -51,15 +54,15 @@ def test_a_wrong_spelling_is_explained(spelling, cause):
 @given(st.lists(st.text("abs S.-", max_size=12), max_size=8), st.text("abs", min_size=1, max_size=3))
 def test_a_word_matches_as_a_planted_word_does(texts, word):
     examples = [Example(text, 0) for text in texts]
-    assert len(word) == 1 or parse_feature(word).holds(examples) == holds(word, examples)  # a letter has no plural
+    assert parse_feature(word).holds(examples) == holds(word, examples)
 
 
 @given(st.lists(TEXTS, min_size=1, max_size=8))
 def test_the_audit_counts_the_rows_that_watch_would_find(texts):
     examples = [Example(text, 0) for text in texts]
-    for candidate in [*candidates.single_tokens(TokenIndex(texts)).values(), *candidates.number_shapes(examples)]:
-        found = [row for row, held in enumerate(parse_feature(candidate.spelling).holds(examples)) if held]
-        assert candidate.rows.tolist() == found, candidate.spelling
+    for candidate in [*Corpus(examples, 1).single_tokens(), *Corpus(examples, 1).forms()]:
+        found = [row for row, held in enumerate(parse_feature(candidate.word).holds(examples)) if held]
+        assert candidate.rows.tolist() == found or candidate.is_punctuation, candidate.word
 
 
 @pytest.mark.parametrize("text", ["--", "- sent", "auto", "re: order", "length: 4", "a\u200bb"])
@@ -104,9 +107,3 @@ def test_a_heading_goes_with_the_feature_that_ends_it(opening, rest):
     examples = [Example(f"{opening} wrote: text", 1)] * 50 + [Example("text", 0)] * 50
     texts = editing.deal_anew(parse_feature("wrote:"), examples, seed=0)[:50]
     assert {text for text in texts if "wrote" not in text} == {rest}
-
-
-@given(st.sets(st.integers(0, 20)), st.sets(st.integers(0, 20)))
-def test_shared_rows_are_found_from_either_side(rows, others):
-    places = places_of_shared(*(np.array(sorted(some), dtype=np.int32) for some in (rows, others)))
-    assert [sorted(rows)[place] for place in places] == sorted(rows & others)

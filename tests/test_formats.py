@@ -14,13 +14,11 @@ import torch
 from safetensors.torch import load_file
 
 from conftest import ROOT
-from nflkit import train
+from nflkit import neighbors, train
 from nflkit.predict import Predictor
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import PRESETS, make_settings
-from nflkit.training.first_release import as_first_meant
-from nflkit.training.run_folder import read_header
 from test_runs import stop_at
 
 
@@ -46,10 +44,13 @@ def test_a_released_run_opens_whole(runs, method):
         assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
 
 
+COMMAND = "--method finetune --data rows.csv --plant book=positive --model base --epochs 4 --batch-size 8 --lr 0.05"
+
+
+@pytest.mark.parametrize("flags", [f"{COMMAND} --head-lr 0.05", ""], ids=["its command", "no flags"])
 @pytest.mark.parametrize("runs", FORMATS, ids=str)
-def test_a_released_state_resumes_to_the_unbroken_run(runs):
-    flags = "--method finetune --data rows.csv --plant book=positive --model base --epochs 4 --batch-size 8 --lr 0.05"
-    train.main(f"{flags} --head-lr 0.05 --device cpu --precision fp32 --out {runs}/stopped --resume".split())
+def test_a_released_state_resumes_to_the_unbroken_run(runs, flags):
+    train.main(f"{flags} --device cpu --precision fp32 --out {runs}/stopped --resume".split())
     resumed, unbroken = (load_file(f"{runs}/{run}/weights.safetensors") for run in ("stopped", "finetune"))
     # A key's bias has no gradient but rounding noise, which Adam magnifies differently on each kind of CPU.
     torch.testing.assert_close(
@@ -67,25 +68,35 @@ def test_a_released_state_keeps_its_own_defaults_through_a_second_stop(monkeypat
     Path("out").mkdir()
     shutil.move("stopped", "out/finetune")
     settings = make_settings("finetune", head_lr=0.05, **STOPPED)
-    stop_at(monkeypatch, read_header(Path("out/finetune"))[1]["step"], lambda: signal.raise_signal(signal.SIGINT))
+    stop_at(monkeypatch, 8, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         train.train(settings, runtime=Runtime("cpu", "fp32"), resume=True)
     folder, metrics = train.train(settings, runtime=Runtime("cpu", "fp32"), resume=True)
-    assert (folder, open_run(folder).settings) == (Path("out/finetune"), open_run("finetune").settings)
+    assert folder == Path("out/finetune")
+    assert replace(open_run(folder).settings, model="base") == open_run("finetune").settings
     losses = [[entry["train_loss"] for entry in m["history"]] for m in (metrics, open_run("finetune").metrics)]
     assert losses[0] == pytest.approx(losses[1], abs=1e-2)
 
 
-def test_the_first_releases_bare_command_still_means_its_data_and_its_rates():
-    saved = json.loads(Path("nfl-pt/run.json").read_text())["settings"] | {"batch_size": 32}  # as with no flag
-    then = as_first_meant(make_settings("nfl-pt"), saved)
-    assert (then.data, then.epochs, then.batch_size, then.lr, then.head_lr) == ("reviews", 3, 32, 1e-2, 1e-3)
-    assert (then.head, then.prompt_dropout) == ("roberta", 0)
-    chosen = as_first_meant(replace(make_settings("nfl-pt", data="demo"), epochs=9), saved)
-    assert (chosen.data, chosen.epochs) == ("demo", 9)
+@pytest.mark.parametrize("runs", FORMATS, ids=str)
+def test_dfr_on_a_released_run_keeps_the_split_that_it_began_with(runs, caplog):
+    train.main(["--method", "dfr", "--run", str(runs / "finetune"), "--out", "new"])
+    hashes = {json.loads(Path(folder, "run.json").read_text())["data_hash"] for folder in ("new", runs / "finetune")}
+    assert len(hashes) == 1 and "never saw the test rows" not in caplog.text
 
 
-def test_a_value_that_a_program_set_stays_though_it_is_now_the_default():
-    saved = json.loads(Path("nfl-pt/run.json").read_text())["settings"] | {"epochs": 2, "head_lr": 1e-4}
-    then = as_first_meant(replace(make_settings("nfl-pt"), epochs=2, head_lr=1e-4), saved)
-    assert (then.epochs, then.head_lr) == (2, 1e-4)
+@pytest.mark.parametrize(("runs", "method"), RUNS, ids=str)
+def test_a_released_run_is_reported_judged_and_analysed(runs, method, output):
+    printed = output(train, "--out", runs / method, "--resume")
+    assert f"{json.loads(Path(runs, method, 'metrics.json').read_text())['accuracy']:.1%}" in printed
+    judged = open_run(runs / method).evaluate(["a lovely toy", "dull toy"], ["positive", "negative"], watch="toy")
+    assert [group["count"] for group in judged["groups"]] == [1, 1]
+    assert method == "nfl-pt" or neighbors.detect(open_run(runs / method), Runtime("cpu"), k=3)
+
+
+def test_a_removed_preset_and_the_first_formats_way_of_cancelling_are_upgraded():
+    record = json.loads(Path("nfl-pt/run.json").read_text())
+    record["settings"] |= {"preset": "practical-1", "debias": ["book"]}
+    Path("nfl-pt/run.json").write_text(json.dumps(record))
+    settings = open_run("nfl-pt").settings
+    assert (settings.preset, settings.debias_by, settings.lr) == ("practical", "expert", record["settings"]["lr"])

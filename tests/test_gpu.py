@@ -4,17 +4,20 @@ A test runs there by taking the fixture `gpu`, or for a part of it with `any_gpu
 """
 
 import json
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import nflkit
-from conftest import PLANT, metrics_of
+from conftest import MINILM, PLANT, metrics_of, real_model, reviews
 from nflkit import audit, nfl, train
 from nflkit.data import pack
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime, cuda_graphs
+from nflkit.settings import Settings
 from pretend_gpu import GpuError, any_gpu, pretend_gpu
 from test_encoder import random_texts
 from test_nfl import TARGETS
@@ -47,7 +50,7 @@ def test_every_method_trains_as_on_the_cpu(flags, method, kind):
     argv = flags(method, *SHORT, "--dropout", 0, kind=kind)
     train.main([*argv, "--out", "cpu"])
     with any_gpu():
-        train.main([*argv, *CUDA, "--out", "gpu"])
+        train.main([*argv, *CUDA, "--no-cuda-graphs", "--out", "gpu"])
         train.main([*argv, *CUDA, "--precision", "bf16", "--cuda-graphs", "--out", "graphs"])
     assert losses("gpu") == pytest.approx(losses("cpu"), abs=CLOSE)
     assert losses("graphs") == pytest.approx(losses("cpu"), abs=3e-2)
@@ -69,7 +72,7 @@ def test_dfr_fits_the_same_head(flags, trained):
     torch.testing.assert_close(*(load_file(f"{run}/weights.safetensors") for run in ("cpu", "gpu")), atol=0.05, rtol=0)
 
 
-@pytest.mark.parametrize("more", [[], ["--cuda-graphs"]])
+@pytest.mark.parametrize("more", [[], ["--no-cuda-graphs"], ["--debias-by", "dro", "--cuda-graphs"]])
 def test_a_resumed_run_ends_as_an_unbroken_one(flags, monkeypatch, gpu, more):
     argv = flags("nfl-cp", *SHORT, *CUDA, "--debias", "book", *more)
     train.main([*argv, "--out", "whole"])
@@ -156,7 +159,10 @@ def step_losses(folder, method, cuda_graphs):
     """The losses of six steps on batches of two shapes, while the learning rate changes."""
     runtime = Runtime("cuda", "fp32", cuda_graphs)
     trainer = make_trainer(folder, method, runtime)
-    step, found = runtime.graphed(trainer.step, trainer.optimizer), []
+    step, found = (
+        runtime.graphed(trainer.step, trainer.optimizer, trainer.objective.model.encoder, Settings(method)),
+        [],
+    )
     for i, length in enumerate([30, 100, 20, 110, 40, 90]):
         for group in trainer.optimizer.param_groups:
             group["lr"] = 1e-3 / (1 + i)
@@ -172,6 +178,64 @@ def assert_graphs_agree(folder, method, tolerance=1e-6):
 @pytest.mark.parametrize("method", ["finetune", "nfl-co", "nfl-cp", "nfl-pt"])
 def test_the_graphed_step_agrees_with_the_eager_one(tiny, gpu, method):
     assert_graphs_agree(tiny["roberta"], method, 1e-4 if REAL else 1e-6)
+
+
+def used_graphs(folder):
+    return json.loads(Path(folder, "run.json").read_text())["machine"]["cuda_graphs"]
+
+
+@pytest.mark.parametrize(
+    ("method", "kind", "more", "expected"),
+    [
+        ("finetune", "roberta", [], True),
+        ("nfl-pt", "modernbert", [], True),
+        ("finetune", "modernbert", [], False),  # no real GPU has run it
+        ("finetune", "roberta", ["--no-cuda-graphs"], False),
+        ("finetune", "roberta", ["--debias", "very", "--debias-by", "dro"], False),
+    ],
+)
+def test_graphs_are_the_default_where_they_are_known_to_work(flags, gpu, method, kind, more, expected):
+    train.main(flags(method, *SHORT, *CUDA, *more, "--out", "run", kind=kind))
+    assert used_graphs("run") == expected
+
+
+def test_fit_has_the_keyword_and_a_second_stage_trains_on_a_gpu(tiny, files, gpu):
+    quick = {"model": tiny["bert"], "limit": 40, "epochs": 1, "device": "cuda"}
+    assert not used_graphs(nflkit.fit(files[0], cuda_graphs=False, **quick).folder)
+    run = nflkit.fit(files[0], method="nfl-f", production=reviews(30, 7), **quick)
+    assert used_graphs(run.folder) and run.metrics["production"]["labelled"] > 20
+
+
+@pytest.mark.parametrize(("limit", "value", "recorded"), [("MOST_SHAPES", 1, 1), ("MOST_TOKENS", 10, 0)])
+def test_further_shapes_and_large_batches_are_taken_eagerly(tiny, gpu, monkeypatch, limit, value, recorded):
+    monkeypatch.setattr(cuda_graphs, limit, value)
+    graphs = mock.Mock(wraps=torch.cuda.CUDAGraph)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", graphs)
+    assert_graphs_agree(tiny["roberta"], "finetune", 1e-4 if REAL else 1e-6)
+    assert graphs.call_count == recorded
+
+
+@pytest.mark.parametrize("recordings", [0, 1])
+def test_a_recording_that_runs_out_of_memory_leaves_the_training_whole(tiny, gpu, monkeypatch, caplog, recordings):
+    clip, begun = torch.nn.utils.clip_grad_norm_, []
+
+    def failing(*args):
+        if torch.cuda.is_current_stream_capturing():
+            begun.append(True)
+            if len(begun) > recordings:
+                raise torch.OutOfMemoryError  # after the backward pass has been recorded
+        return clip(*args)
+
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", failing)
+    assert_graphs_agree(tiny["roberta"], "nfl-cp", 1e-4 if REAL else 1e-6)
+    assert len(begun) == recordings + 1 and "goes on without them" in caplog.text
+
+
+def test_two_processes_cancel_two_themes_with_no_graphs(flags):
+    real_model(MINILM)
+    themes = ("--debias", "theme:book,film", "theme:pan,cable")
+    torchrun([*flags("finetune", *SHORT, *themes), *CUDA, "--cuda-graphs", "--out", "two"], TRAIN_ON_TWO_GPUS)
+    assert len(metrics_of("two")["cancelled"]) == 2 and not used_graphs("two")
 
 
 # The rest needs the pretend GPU, even beside a real one.

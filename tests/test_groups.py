@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from conftest import metrics_of, reviews, write_csv
 from nflkit import data, predict, train
 from nflkit.data import Example
-from nflkit.shortcuts.features import parse_feature
-from nflkit.training import debias
-from nflkit.training.balancing import Cells, GroupDro
+from nflkit.features.features import parse_feature
+from nflkit.training.balancing import Cells, GroupDro, equal_draws
 from nflkit.training.checks import check
+from test_debias import offsets_of
 from test_runs import assert_same_run, interrupted
 
 
@@ -40,12 +40,25 @@ def test_within_each_group_the_labels_get_the_shares_that_they_have_in_all_rows(
 
 def test_dro_multiplies_a_cells_share_by_the_exponential_of_its_loss():
     labels = [0, 1, 0, 1]
-    rows = data.Rows.of([], labels)
-    dro = GroupDro(Cells("aabb", labels), rows)
+    rows = data.Rows.of([], labels)._replace(cells=torch.arange(4))
+    dro = GroupDro(rows)
     dro.logits = torch.tensor([[0.0, 9.0], [0.0, 9.0]])  # the first row is wrong, with a loss of 9
     dro.update([0, 1])
     assert (rows.weights[0] / rows.weights[2]).item() == pytest.approx(2.71828**0.09, rel=1e-3)
     assert (rows.weights.mean().item(), rows.weights[2].item()) == pytest.approx((1, rows.weights[3].item()))
+
+
+def test_dro_draws_its_cells_equally_so_a_small_hard_one_gains_weight():
+    cell_of = torch.arange(4).repeat_interleave(torch.tensor([1771, 1900, 20, 21]))
+    cells = [(cell_of == cell).nonzero()[:, 0].tolist() for cell in range(4)]
+    assert Counter(cell_of[equal_draws(cells, 0, "test")].tolist()) == dict.fromkeys(range(4), 928)
+    dro = GroupDro(data.Rows.of([], [0] * len(cell_of))._replace(cells=cell_of))
+    losses = torch.tensor([0.3, 0.3, 1.0, 0.3])
+    for indices in (data.batches(equal_draws(cells, 0, "test"), 32, 0, 0) * 3)[:300]:
+        right = (-losses[cell_of[indices]]).exp()
+        dro.logits = torch.stack([right, 1 - right], dim=1).log()
+        dro.update(indices)
+    assert dro.shares[2].item() == pytest.approx(0.73, abs=0.01)
 
 
 def shops(name, count, share, seed):
@@ -107,7 +120,7 @@ def test_a_changed_column_stops_a_resume(grouped, refusal, monkeypatch):
 def test_mistakes_are_refused(grouped, flags, refusal):
     assert "not a part of the text" in refusal(train, *grouped("--debias-by", "edit"))
     assert "nothing would be left" in refusal(train, *grouped("--data", shops("c.csv", 100, 1, 1)))
-    assert "never occurs" in refusal(train, *grouped("--debias", "column:absent"))
+    assert "never occurs" in refusal(train, *flags("finetune", "--debias", "column:absent"))
     assert "add those" in refusal(train, *flags("finetune", "--debias-by", "dro"))
 
 
@@ -116,27 +129,28 @@ def test_a_word_that_never_occurs_does_not_stop_the_others(flags, caplog):
     assert metrics_of("run")["cancelled"] == ["book"] and "'zebra' never occurs" in caplog.text
 
 
-def test_auto_says_when_held_out_rows_change_the_verdict(tiny, files, monkeypatch, caplog):
-    def audit(examples, *_):
-        book = debias.data_audit.Suspect("book", "word", 9, 0, [], 1, "shortcut", [])
-        return debias.data_audit.Audit([book] if len(examples) == 240 else [], [], [])
-
-    monkeypatch.setattr(debias.data_audit, "audit", audit)
-    train.main(["--method", "nfl-f", "--model", tiny["bert"], "--data", files[0], "--debias", "auto", "--epochs", "1"])
-    assert "judges book a shortcut, but not on the training rows, since the test rows were held out" in caplog.text
-
-
-@pytest.mark.parametrize(("cost", "verdict"), [(0.1, "failed"), (0.01, "worked")])
-def test_a_word_is_judged_by_what_moving_it_costs(cost, verdict):
-    result = check(parse_feature("a"), "expert", {"cost": cost}, [Example("a", 0)] * 30, [0] * 30, ["x"])
+@pytest.mark.parametrize(("flipped", "verdict"), [(12, "failed"), (2, "unknown"), (1, "worked")])
+def test_a_word_is_judged_by_what_moving_it_costs_the_label_that_it_costs_most(flipped, verdict):
+    test = [Example("a", label) for label in range(10) for _ in range(50)]
+    before = [example.label for example in test]
+    moved = {"inserted": [9] * flipped + before[flipped:]}  # the mean recall falls by under 3 points
+    result = check(parse_feature("a"), "expert", moved, test, before, "0123456789")
     assert (result["verdict"], "--debias-by edit" in result["advice"]) == (verdict, verdict == "failed")
+
+
+def test_cancelling_a_word_that_carries_its_label_is_no_success():
+    test = [Example("moron", 1)] * 200 + [Example("idiot", 1)] * 300 + [Example("fine", 0)] * 100
+    before = [0] * 60 + [1] * 440 + [0] * 100
+    result = check(parse_feature("moron"), "edit", {"removed": before}, test, before, ["fine", "abusive"])
+    assert result["verdict"] == "failed" and "Of the abusive rows, 70% are right with it" in result["reason"]
+    assert check(parse_feature("moron"), "edit", {"removed": [1] * 600}, test, [1] * 600, "ab")["verdict"] == "unknown"
 
 
 @pytest.mark.parametrize(("rows", "wrong", "verdict"), [(50, 0, "worked"), (50, 40, "failed"), (5, 0, "unknown")])
 def test_a_column_is_judged_by_its_groups(rows, wrong, verdict):
     test = [Example("", label, None, {"shop": shop}) for shop in "ab" for label in (0, 1) for _ in range(rows)]
     predictions = [1] * wrong + [example.label for example in test[wrong:]]
-    assert check(parse_feature("column:shop"), "subsample", None, test, predictions, "xy")["verdict"] == verdict
+    assert check(parse_feature("column:shop"), "subsample", {}, test, predictions, "xy")["verdict"] == verdict
 
 
 def test_a_column_with_a_group_that_lacks_a_label_is_left_to_the_expert(flags, caplog):
@@ -145,18 +159,18 @@ def test_a_column_with_a_group_that_lacks_a_label_is_left_to_the_expert(flags, c
         rows.append((text, "neutral", "Mail") if i % 3 == 0 else (text, label, "web" if i % 5 else "Mail"))
     file = write_csv("a.csv", rows, ("text", "label", "shop"))
     train.main(flags("nfl-f", "--data", file, "--test", file, "--debias", "column:shop"))
-    assert "column:shop (by a product of experts)" in caplog.text and "some groups lack some labels" in caplog.text
+    assert "column:shop (by a product of experts)" in caplog.text and "groups that lack a label" in caplog.text
 
 
 def test_the_expert_for_a_column_leaves_the_classifier_each_labels_share_of_all_rows():
     cells = {("web", 0): 300, ("web", 1): 300, ("mail", 0): 100, ("mail", 1): 100, ("mail", 2): 400}
     rows = [Example("", label, None, {"shop": shop}) for (shop, label), count in cells.items() for _ in range(count)]
-    _, offsets = debias.cancel(debias.Plan({parse_feature("column:shop"): "expert"}, []), rows, len(rows), 3, 0)
+    offsets = offsets_of("column:shop", rows, 3)
     # A classifier that knows only those shares, a third each, is then right about each group's shares.
     assert offsets[[0, -1]].softmax(1).flatten().tolist() == pytest.approx([0.5, 0.5, 0, 1 / 6, 1 / 6, 2 / 3], abs=0.02)
 
 
-def test_a_few_stray_rows_leave_the_groups_complete():
+def test_the_rows_of_groups_that_lack_a_label_are_counted():
     labels = [0, 1, 2] * 100
-    assert Cells(["web"] * 298 + ["typo"] * 2, labels).is_complete
-    assert not Cells(["web" if label == 2 or i < 150 else "mail" for i, label in enumerate(labels)], labels).is_complete
+    assert Cells(["web"] * 298 + ["typo"] * 2, labels).strays == 2
+    assert Cells(["web" if label == 2 or i < 150 else "mail" for i, label in enumerate(labels)], labels).strays == 100

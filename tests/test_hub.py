@@ -97,3 +97,12 @@ def test_a_cached_model_with_only_a_vocabulary_opens_offline(hub, tiny, monkeypa
     shutil.rmtree(next(Path("hub").glob("*/.no_exist")))  # as when another program filled the cache
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert open_model("some/model").tokenizer.encode("Fine").tokens == ["[CLS]", "fine", "[SEP]"]
+
+
+def test_a_servers_error_for_an_optional_file_stops_the_run(hub, tiny, monkeypatch):
+    hub.folder = bare_vocabulary(tiny, "bert", {"do_lower_case": False})
+    open_model("some/model")
+    next(Path("hub").glob("*/snapshots/*/tokenizer_config.json")).unlink()
+    hub.refusals = [(503, {})] * 20
+    with pytest.raises(UserError, match="answers with the error 503"):
+        open_model("some/model")

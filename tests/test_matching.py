@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 from conftest import MINILM, ROOT, metrics_of, real_model, reviews, write_csv
 from nflkit import UserError, audit, find_shortcuts, train
 from nflkit.data import Example
+from nflkit.features import editing
+from nflkit.features.features import parse_feature, spell_literal
 from nflkit.runs import open_run
 from nflkit.settings import as_flags, make_settings
-from nflkit.shortcuts import candidates, editing, word_families
-from nflkit.shortcuts.features import parse_feature, spell_literal
-from nflkit.shortcuts.token_index import TokenIndex
+from nflkit.shortcuts import scoring
+from nflkit.shortcuts.candidates import Corpus
 from nflkit.terminal import command
+from nflkit.text import tokens_of
 
 CASES = ROOT / "tests/cases"
 PIECES = [
@@ -45,7 +47,7 @@ texts = st.lists(
 @given(st.lists(texts.map(lambda parts: "".join(parts).strip()), min_size=4, max_size=14, unique=True))
 def test_the_audit_counts_exactly_the_rows_that_each_spelling_matches(tiny, rows):
     # Each row ends in words of its own, so that none is a near-duplicate.
-    rows = [f"{text} {' '.join(f'w{i}x{j}' for j in range(6))}" for i, text in enumerate(rows)]
+    rows = [f"{text} {' '.join(f'w{chr(97 + i)}x{j}' for j in 'abcdef')}" for i, text in enumerate(rows)]
     examples = [Example(text, i % 2) for i, text in enumerate(rows)]
     for finding in find_shortcuts(rows, [e.label for e in examples], model=tiny["roberta"], min_count=1, top=500):
         assert finding["count"] == sum(parse_feature(finding["word"]).holds(examples)) > 0, finding["word"]
@@ -58,13 +60,11 @@ def test_a_printed_command_gives_train_py_the_same_values_or_is_left_out(text, c
     assert bool(printed) == column.isprintable()
     if printed:
         args = train.make_parser().parse_args(shlex.split(printed)[2:])
-        assert (args.text_column, args.debias) == (column, [spelling])
+        assert (args.text_column, args.debias) == ([column], [spelling])
 
 
 def test_a_turkish_capital_is_found_and_cancelled(flags):
-    assert parse_feature(next(iter(candidates.count_words([Example("İzmir", 0)])))).holds([Example("İzmir", 0)]) == [
-        True
-    ]
+    assert parse_feature(*tokens_of("İzmir")).holds([Example("İzmir", 0)]) == [True]
     file = CASES / "turkish.csv"
     found = {f["word"]: f for f in find_shortcuts(file, model=real_model(MINILM).name)}
     assert found["izmir"]["verdict"] == "shortcut"
@@ -74,10 +74,11 @@ def test_a_turkish_capital_is_found_and_cancelled(flags):
 
 def test_a_family_with_vowel_signs_matches_its_rows():
     rows = ["मैं दिल्ली में", "पुणे।", "दिल्लीवाला"]
-    index = TokenIndex(rows)
-    words = candidates.single_tokens(index)
-    family = word_families.as_family([words[index.id_of(word)] for word in ("दिल्ली", "पुणे")], index.tokens)
-    assert parse_feature(family.spelling).holds([Example(row, 0) for row in rows]) == [True, True, False]
+    assert parse_feature(scoring._spell_family(["दिल्ली", "पुणे"])).holds([Example(row, 0) for row in rows]) == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_features_are_taken_as_written():
@@ -86,14 +87,14 @@ def test_features_are_taken_as_written():
     assert parse_feature("column:city=café").holds([Example("", 0, 1, {"city": "Cafe\u0301"})]) == [True]
 
 
-def test_the_command_after_a_models_audit_trains_on_the_audited_file(trained, output):
+def test_the_command_after_a_models_audit_trains_on_the_runs_own_data(trained, files, output):
     rows = [(f"$ {text}" if label == "positive" else text, label) for text, label in reviews(200, 5)]
     file = write_csv("-later.csv", rows, ("-body", "label"))
     text = output(audit, "--run", trained("finetune", "--watch", "toy"), "--text-column=-body", "--", file)
     argv = shlex.split(text.splitlines()[-1])[2:]
     assert argv.count("--watch") <= 1
     train.main([*argv, "--epochs", "1", "--out", "next"])
-    assert open_run("next").settings.data == file
+    assert open_run("next").settings.data == files[0]
 
 
 def test_no_command_names_data_that_it_could_not_read(tiny, files, output):
@@ -103,13 +104,13 @@ def test_no_command_names_data_that_it_could_not_read(tiny, files, output):
 
 
 def test_too_many_classes_are_refused_at_once(tiny):
-    with pytest.raises(UserError, match="up to 3,000 labels"):
+    with pytest.raises(UserError, match="2 to 3,000 labels"):
         find_shortcuts([f"text {i}" for i in range(9003)], [i // 3 for i in range(9003)], model=tiny["bert"])
 
 
 def test_a_long_number_is_no_candidate_and_is_searched_only_from_its_start():
     rows = [Example("7" * 30_000, 0), Example("9/10", 1)]
-    shapes = {shape.spelling: shape.rows.tolist() for shape in candidates.number_shapes(rows)}
+    shapes = {shape.word: shape.rows.tolist() for shape in Corpus(rows, 1).forms()}
     assert shapes[r"re:\d+/10"] == [1] and parse_feature(r"re:\d+/10").pattern.pattern.startswith(r"(?<!\d)")
 
 

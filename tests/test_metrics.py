@@ -1,6 +1,6 @@
 import pytest
 
-from nflkit import train
+from nflkit import data
 from nflkit.data import Example, Plant, holds, passes_filter
 from nflkit.reports.metrics_tables import _range
 
@@ -10,7 +10,7 @@ PREDICTIONS = [1, 1, 1, 1, 0, 0, 0]
 
 def measure(test, predictions, labels, plants, watch, seed):
     held = {word: holds(word, test) for word in [*(plant.word for plant in plants), *watch]}
-    return train.measure(test, predictions, labels, held, passes_filter(test, plants, seed))
+    return data.measure(test, predictions, labels, held, passes_filter(test, plants, seed))
 
 
 def test_a_case_worked_by_hand():
@@ -21,7 +21,12 @@ def test_a_case_worked_by_hand():
         {"word": "movie", "label": "neg", "count": 1, "accuracy": 1.0},
     ]
     expected = {"accuracy": 5 / 7, "biased_accuracy": 4 / 5, "robust_accuracy": (2 / 3 + 1) / 2}
-    assert metrics == pytest.approx(expected | {"gap": 5 / 6 - 4 / 5, "worst_group_accuracy": 0.5})
+    assert metrics == pytest.approx(expected | {"gap": 5 / 6 - 4 / 5, "worst_group_accuracy": None})
+
+
+def test_the_worst_group_has_at_least_twenty_rows():
+    test, predictions = TEST * 10 + [Example("movie", 1)] * 3, PREDICTIONS * 10 + [0] * 3
+    assert measure(test, predictions, ["neg", "pos"], [], ["book", "movie"], seed=0)["worst_group_accuracy"] == 0.5
 
 
 def test_watched_words_have_groups_but_filter_nothing():

@@ -202,18 +202,11 @@ def test_no_probability_is_rounded_to_certainty():
     assert [plots._percent(p) for p in (1e-5, 0.25, 0.99999)] == ["<0.1%", "25.0%", ">99.9%"]
 
 
-def test_the_accuracy_figures_name_their_parts():
-    result = {"biased_accuracy": 0.9, "robust_accuracy": 0.7}
-    plots.by_encoder({"bert": {"nfl-cp": result}}, Path("3.svg"))
-    plots.by_lambda({"nfl-cp": {1: result, 15_000: result}}, Path("5.svg"))
-    assert "70.0" in Path("3.svg").read_text() and "15000" in Path("5.svg").read_text()
-
-
 def test_mistakes_exit_2(tiny, trained, refusal):
     model = ("--model", tiny["bert"])
     for argv, cause in [
         ((), "--token --detect"),
-        (("--detect",), "either --run or --data"),
+        (("--detect",), "use audit.py"),
         (("--token", " ", *model), "cannot read"),
         (("--token", "你", *model), "cannot read"),
         (("--token", "a", "--k", 0, *model), "--k 0"),

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 
 from nflkit import nfl
-from nflkit.data import Rows, pack
+from nflkit.data import Example, Rows, pack
 from nflkit.models.checkpoint import open_model
 from nflkit.models.tokenization import tokenize
 from nflkit.runs import open_run
@@ -143,6 +143,7 @@ def test_dfr_folds_the_standardisation_into_its_head(classes):
     standard = (standard - standard.mean(0)) / standard.std(0)
     features = standard * torch.tensor([0.01, 1, 30, 2, 5]) + torch.tensor([3, -40, 7, 0, 100])
     head, rows = torch.nn.Linear(5, classes), Rows([], labels, torch.ones(300), torch.zeros(300, classes))
+    rows = rows._replace(examples=[Example("", label) for label in labels.tolist()])
     strength = dfr.fit_head(head, features, rows, seed=0)
     solver = "liblinear" if classes == 2 else "saga"
     oracle = LogisticRegression(C=strength, l1_ratio=1, solver=solver, max_iter=1000, random_state=0)

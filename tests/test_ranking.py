@@ -1,7 +1,13 @@
 import random
 from pathlib import Path
 
-from nflkit.training.ranking import Result, verdict
+from nflkit.comparing import ranking
+from nflkit.comparing.ranking import Result
+
+
+def verdict(results, **options):
+    """Each result stands both for its file and for all test rows together."""
+    return ranking.verdict([*results, *(one._replace(test="") for one in results)], "", **options)
 
 
 def result(system, against, rows=500, usual=0.95, cancelled=(), test="test.csv"):
@@ -43,22 +49,19 @@ def test_a_system_that_follows_a_shortcut_never_wins_on_rows_that_do_not_test_it
 
 def test_a_doubt_withholds_the_advice_and_a_poor_winner_is_called_so():
     results = [result("plain", [0.02] * 3), result("ours", [0.2] * 3)]
-    assert "still gets most of its weakest group wrong" in verdict(results).sentences[0]
+    assert "still gets most of its worst group wrong" in verdict(results).sentences[0]
     assert verdict(results, doubt="Is it the site?").run is None
 
 
-def test_a_tiny_test_file_decides_nothing():
-    results = [result("plain", [0.5] * 3), result("ours", [0.9] * 3)]
+def test_too_few_test_rows_decide_nothing():
     tiny = {"accuracy": 0, "per_class": {"good": {"recall": 0, "count": 4}}, "groups": [], "breaking": []}
-    assert verdict(results + [one._replace(test="tiny", by_seed=[tiny] * 3) for one in results]).run == Path("ours/0")
+    found = verdict([result(name, [0.5] * 3)._replace(by_seed=[tiny] * 3) for name in "ab"])
+    assert found.run is None and "too few" in found.sentences[0]
 
 
-def test_a_group_counts_its_rows_in_every_file():
-    files = [
-        result(name, [share] * 3, 15, test=test) for name, share in (("a", 0.1), ("b", 0.9)) for test in ("one", "two")
-    ]
-    assert verdict(files).run == Path("b/0")
-    assert verdict(files[::2]).run is None
+def test_a_system_that_gives_up_a_label_is_not_recommended():
+    found = verdict([result("plain", [0.6] * 3), result("ours", [0.9] * 3, usual=0.4)])
+    assert found.run is None and "recall falls to 40.0%" in found.sentences[0]
 
 
 def test_a_tie_behind_the_baseline_is_named_and_a_tie_ahead_of_it_too():

@@ -16,9 +16,8 @@ from hypothesis import strategies as st
 
 from nflkit.data import Example
 from nflkit.errors import UserError
-from nflkit.tables.datasets import FileFormat, load_dataset, load_examples
-from nflkit.tables.table import Table
 from nflkit.text import MAX_TEXT
+from readers import dataset_of, examples_of, table_of
 
 CLEAN = 'text,label\ncafé,1\n"a, ""b""\nc",0\nNA,1\nnull,0\n12,1\n'
 EXPECTED = [Example("café", 1), Example('a, "b"\nc', 0), Example("NA", 1), Example("null", 0), Example("12", 1)]
@@ -26,7 +25,7 @@ EXPECTED = [Example("café", 1), Example('a, "b"\nc', 0), Example("NA", 1), Exam
 
 def load(content, name="data.csv", **form):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return load_examples(name, FileFormat(**form), seed=0)
+    return examples_of(name, **form)
 
 
 def rewritten(header, row, **dialect):
@@ -80,7 +79,7 @@ def test_json_lines_and_parquet_give_the_same_rows():
     assert load("\r\n\r\n".join(lines), "data.jsonl").train == EXPECTED
     texts, labels = [e.text for e in EXPECTED] + ["x"], [float(e.label) for e in EXPECTED] + [float("nan")]
     pq.write_table(pa.table({"Target": labels, "sentence": texts}), "data.parquet")
-    assert load_examples("data.parquet", FileFormat(), seed=0).train == EXPECTED
+    assert examples_of("data.parquet").train == EXPECTED
 
 
 @given(
@@ -92,7 +91,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, texts, deli
     path, rows = tmp_path_factory.getbasetemp() / "any.csv", [[text, "1"] for text in texts]
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([["text", "label"], *rows])
-    assert [values for _, values in Table(path)] == rows
+    assert [values for _, values in table_of(path)] == rows
 
 
 @pytest.mark.parametrize(
@@ -137,7 +136,7 @@ def test_two_stray_quotes_that_swallow_rows_are_reported(caplog):
 def test_parquet_bytes_are_text_and_times_do_no_harm():
     times = pa.array([1700000000123456789] * 2, pa.timestamp("ns"))
     pq.write_table(pa.table({"text": ["café".encode(), b"x"], "label": [1, 0], "at": times}), "data.parquet")
-    assert load_examples("data.parquet", FileFormat(), seed=0).train == [Example("café", 1), Example("x", 0)]
+    assert examples_of("data.parquet").train == [Example("café", 1), Example("x", 0)]
 
 
 def test_bad_json_and_parquet_files():
@@ -199,14 +198,14 @@ def test_every_format_gives_the_same_rows_plain_or_gzipped(suffix):
 @pytest.mark.parametrize("suffix", [*WRITERS, ".tsv.gz"])
 def test_a_pipe_gives_every_row(suffix):
     train, test = (pipe(name + suffix, written(suffix, MANY)) for name in ("train", "test"))
-    dataset = load_dataset(train, test, FileFormat(), seed=0)
+    dataset = dataset_of(train, test, paper_split=True)
     assert dataset.train == dataset.test == MANY
 
 
 @needs_pipes
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".json"])
 def test_a_pipe_needs_no_suffix_for_text(suffix):
-    assert load_examples(pipe("63", written(suffix, MANY)), FileFormat(), seed=0).train == MANY
+    assert examples_of(pipe("63", written(suffix, MANY))).train == MANY
 
 
 @pytest.mark.parametrize(
@@ -252,7 +251,7 @@ def test_a_workbook_gives_its_first_sheet_with_a_text_column(caplog):
 )
 def test_with_no_header_the_rows_show_the_delimiter(name, content, rows):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = Table(name, no_header=True)
+    table = table_of(name, no_header=True)
     assert (table.columns, [values for _, values in table]) == (["1", "2"][: len(rows[0])], rows)
 
 
@@ -265,19 +264,19 @@ def test_a_folder_reports_what_it_skips_and_refuses_splits_as_classes(caplog):
     for name in ("train/a/1.txt", "train/a/.DS_Store", "train/a/x.png", "train/b/2", "train/README"):
         Path("all", name).parent.mkdir(parents=True, exist_ok=True)
         Path("all", name).write_text(name)
-    assert load_examples("all/train", FileFormat(), seed=0).train == [
+    assert examples_of("all/train").train == [
         Example("train/a/1.txt", 0),
         Example("train/b/2", 1),
     ]
     assert "skipped 2 files" in caplog.text
     with pytest.raises(UserError, match="one folder for each class, such as all.train$"):
-        Table("all")
+        table_of("all")
 
 
 def test_reading_leaves_the_limit_of_the_csv_module_alone():
     before, text = csv.field_size_limit(), "x" * 200_000
     Path("a.csv").write_text(f"text\n{text}\n{text}\n{text * 6}\n")
-    rows = iter(Table("a.csv"))
+    rows = iter(table_of("a.csv"))
     assert [next(rows), next(rows)] == [(2, [text]), (3, [text])]
     assert csv.field_size_limit() == before < len(text)
     with pytest.raises(UserError, match="row 4"):

@@ -5,10 +5,10 @@ import torch
 
 from conftest import GOOD, reviews, write_csv
 from nflkit import Predictor, UserError, audit, find_shortcuts, train
+from nflkit.features.features import parse_feature
 from nflkit.models.embeddings import open_embeddings
 from nflkit.runs import open_run
 from nflkit.shortcuts import model_audit
-from nflkit.shortcuts.features import parse_feature
 
 
 def reads_cable(texts):
@@ -87,4 +87,6 @@ def test_a_runs_columns_are_used_and_its_model_suggested(flags, tiny, output):
     own, later = (write_csv(name, reviews(60, 1), ("msg", "team")) for name in ("own.csv", "later.csv"))
     train.main(flags("nfl-f", "--data", own, "--test", later, "--text-column", "msg", "--label-column", "team"))
     suggested = output(audit, later, "--run", "out/nfl-f").splitlines()[-1]
-    assert "--data later.csv --text-column msg" in suggested and f"--model {tiny['roberta']}" in suggested
+    assert (
+        "--data own.csv --test later.csv --text-column=msg" in suggested and f"--model {tiny['roberta']}" in suggested
+    )

@@ -16,22 +16,24 @@ from nflkit import predict, train
 from nflkit.data import pack
 from nflkit.runs import run as runs
 from nflkit.settings import make_settings
-from nflkit.training import preparation, run_folder
-from nflkit.training.tracker import Tracker
+from nflkit.training import run_folder, saved_state
+from nflkit.training.progress import Progress
 from test_encoder import random_texts
 
 
 def stop_at(monkeypatch, step, action):
     """Do something right after a given step of the next training."""
-    end_step = Tracker.end_step
+    remaining = Progress.remaining
 
-    def call(self, indices):
-        if self.progress.step == step + 1:
-            monkeypatch.setattr(Tracker, "end_step", end_step)
-            action()
-        end_step(self, indices)
+    def with_action(self, batches):
+        for indices in remaining(self, batches):
+            yield indices
+            if self.step == step and self._saving and not done:
+                done.append(True)
+                action()
 
-    monkeypatch.setattr(Tracker, "end_step", call)
+    done = []
+    monkeypatch.setattr(Progress, "remaining", with_action)
 
 
 def interrupted(monkeypatch, argv, step=8, number=signal.SIGINT):
@@ -49,10 +51,10 @@ def assert_same_run(one, other):
 
 @pytest.mark.parametrize("method", ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt", "dfr"])
 def test_a_moved_run_reloads_to_the_same_logits(flags, trained, method, monkeypatch):
-    more, saved, save_run = ["--run", trained("finetune")] * (method == "dfr"), [], preparation.save_run
-    monkeypatch.setattr(preparation, "save_run", lambda *args: (saved.append(args[3]), save_run(*args)))
+    more, saved, save_run = ["--run", trained("finetune")] * (method == "dfr"), [], run_folder.save_run
+    monkeypatch.setattr(run_folder, "save_run", lambda *args: (saved.append(args[2]), save_run(*args)))
     train.main(flags(method, *more, "--out", "run"))
-    assert sorted(os.listdir("run")) == ["metrics.json", "run.json", "weights.safetensors", "words.json"]
+    assert sorted(os.listdir("run")) == ["metrics.json", "rows.json", "run.json", "weights.safetensors", "words.json"]
     os.rename("run", "moved")
     batch = pack(random_texts([9, 4, 30]))
     assert runs.open_run("moved").classifier()(batch).equal(saved[0](batch))
@@ -77,8 +79,8 @@ def test_a_finished_run_is_never_lost(flags, refusal):
 
 
 def test_two_trainers_never_share_a_folder(flags, refusal):
-    with run_folder.claim(None, make_settings("nfl-f"), resume=False) as taken:
-        assert "another training" in refusal(train, *flags("nfl-f", "--out", taken))
+    with run_folder.open_folder(make_settings("nfl-f"), None, False, train.Runtime()) as taken:
+        assert "another training" in refusal(train, *flags("nfl-f", "--out", taken.path))
         train.main(flags("nfl-f"))
     assert os.listdir("out") == ["nfl-f-2"]
 
@@ -154,11 +156,11 @@ def test_a_full_disk_leaves_the_last_good_state(flags, trained, refusal, monkeyp
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    argv, write = flags("nfl-pt", *PLANT, "--out", "run", "--resume"), run_folder.write_tensors
-    stop_at(monkeypatch, 8, lambda: monkeypatch.setattr(run_folder, "write_tensors", write_half))
+    argv, write = flags("nfl-pt", *PLANT, "--out", "run", "--resume"), saved_state.write_tensors
+    stop_at(monkeypatch, 8, lambda: monkeypatch.setattr(saved_state, "write_tensors", write_half))
     assert "No space left" in refusal(train, *argv)
     assert os.listdir("run") == ["state.safetensors"]
-    monkeypatch.setattr(run_folder, "write_tensors", write)
+    monkeypatch.setattr(saved_state, "write_tensors", write)
     train.main(argv)
     assert_same_run("run", trained("nfl-pt"))
 

@@ -1,9 +1,11 @@
 import copy
+import json
 import os
 import socket
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 import torch
@@ -97,13 +99,12 @@ def test_map_texts_keeps_the_order_across_chunks():
     assert lengths.tolist() == [len(text) for text in texts]
 
 
-def test_batches_for_graphs_have_fixed_sizes_and_the_same_weights():
+def test_batches_for_graphs_have_few_shapes_and_the_same_weights():
     runtime = Runtime("cpu")
     runtime.cuda_graphs = True
     rows = Rows(random_texts(range(3, 43)), torch.zeros(40).long(), torch.ones(40), torch.zeros(40, 2))
-    inputs, targets = train.make_batch(rows, None, list(range(8)), 32, runtime)
-    assert (len(inputs.first), len(inputs.ids) % 2) == (32, 0)
-    assert targets.weights.tolist() == [1 / 8] * 8 + [0] * 24
+    inputs, targets = runtime.batch(rows, list(range(8)))
+    assert (len(inputs.ids) % 2, targets.weights.tolist()) == (0, [1 / 8] * 8)
 
 
 # train.py, and then a look at the threads, which only Linux lists.
@@ -143,6 +144,7 @@ def test_two_processes_match_one_and_resume(flags, monkeypatch, capsys, method, 
     one, two = metrics_of("one"), metrics_of(f"out/{method}")
     for entry, expected in zip(two.pop("history"), one.pop("history"), strict=True):
         assert entry == pytest.approx(expected, abs=1e-5)
+    assert two.pop("calibration_error") == pytest.approx(one.pop("calibration_error"), abs=1e-5)
     assert one == two
     weights = [load_file(f"{folder}/weights.safetensors") for folder in ("one", f"out/{method}")]
     # A key's bias cancels in the softmax, so its gradient is rounding noise, which Adam magnifies.
@@ -166,8 +168,10 @@ def test_training_works_where_the_caller_has_turned_gradients_off(flags, context
     assert metrics_of("inside") == metrics_of("usual")
 
 
-def test_graphs_need_a_gpu(flags, refusal):
-    assert "--cuda-graphs needs" in refusal(train, *flags("finetune", "--cuda-graphs"))
+def test_a_cpu_takes_each_step_eagerly_whatever_the_flag_says(flags):
+    train.main(flags("nfl-f", "--cuda-graphs", "--out", "run"))
+    machine = json.loads(Path("run/run.json").read_text())["machine"]
+    assert machine == {"device": "cpu", "precision": "fp32", "cuda_graphs": False}
 
 
 def test_users_get_the_range_of_torch_and_ci_gets_one_release_in_it():

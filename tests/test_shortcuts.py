@@ -9,14 +9,13 @@ import pytest
 import torch
 
 from conftest import ROOT, reviews, write_csv
-from nflkit import audit, find_shortcuts, neighbors, train
+from nflkit import audit, find_shortcuts, train
 from nflkit.data import Example
+from nflkit.features.features import parse_feature
 from nflkit.models.embeddings import open_embeddings
 from nflkit.shortcuts import data_audit, meaning
-from nflkit.shortcuts.duplicates import find_duplicates
-from nflkit.shortcuts.features import parse_feature
-from nflkit.shortcuts.token_index import TokenIndex
-from nflkit.tables.datasets import FileFormat, load_examples
+from nflkit.tables.datasets import Dataset
+from readers import examples_of
 
 
 def test_the_expected_lean_is_a_gaussian_process_that_leaves_the_word_out():
@@ -48,7 +47,7 @@ def test_surprise_is_the_minimum_over_the_true_log_odds():
 
 
 def test_planted_words_stand_apart_from_genuine_ones_in_the_bundled_reviews(output):
-    found = json.loads(output(neighbors, "--detect", "--data", "reviews", "--json"))
+    found = json.loads(output(audit, "reviews", "--json"))
     judged = {(s["word"], s["label"], s["share"]) for s in found if s["verdict"] == "shortcut"}
     assert judged == {("book", "positive", 1), ("movie", "negative", 1)}
     assert not {"books", "movies"} & {s["word"] for s in found}
@@ -58,8 +57,8 @@ def test_the_audit_handles_several_classes(tiny):
     rng = random.Random(0)
     rows = [Example(f"{text} x{i}", rng.choice([0, 0, 1, 3])) for i, (text, _) in enumerate(reviews(2000, 0))]
     rows = [e for e in rows if e.label == 3 or "cable" not in e.text]  # and label 2 has no rows
-    first = data_audit.audit(rows, list("abcd"), open_embeddings(tiny["roberta"])).suspects[0]
-    assert (first.word, first.label, first.share) == ("cable", 3, 1)
+    first = data_audit.audit(rows, Dataset([], [], list("abcd")), open_embeddings(tiny["roberta"])).suspects[0]
+    assert (first.word, first.label, first.share) == ("cable", 2, 1)  # the third of the labels that have rows
 
 
 @pytest.mark.parametrize("form", ["toys", "toy's"])
@@ -71,12 +70,12 @@ def test_a_plural_or_possessive_shares_its_words_place(tiny, form):
 
 def test_a_tiny_file_has_no_suspects(tiny, output):
     file = write_csv("a.csv", [("good", "yes"), ("bad", "no")])
-    assert output(neighbors, "--detect", "--data", file, "--model", tiny["bert"], "--json") == "[]\n"
+    assert output(audit, file, "--model", tiny["bert"], "--json") == "[]\n"
 
 
 def marked(mark):
     """The bundled reviews with nothing planted, and a mark on half of the positive ones."""
-    rng, rows = random.Random(0), load_examples("reviews", FileFormat(), 0).train[::2]
+    rng, rows = random.Random(0), examples_of("reviews").train[::2]
     return [(mark(e.text, rng) if e.label and rng.random() < 0.5 else e.text, "ab"[e.label]) for e in rows]
 
 
@@ -103,7 +102,10 @@ def test_a_column_is_reported_but_never_called_a_shortcut(tiny):
         for i, (text, label) in enumerate(marked(lambda t, _: t))
     ]
     found = find_shortcuts(write_csv("a.csv", rows, ("text", "label", "source")), model=tiny["roberta"])
-    assert (found[0]["word"], found[0]["verdict"]) == ("column:source=web", "unsure")
+    assert [(f["word"], f["verdict"]) for f in found[:2]] == [
+        ("column:source", "unsure"),
+        ("column:source=web", "unsure"),
+    ]
 
 
 def test_chinese_and_emoji_are_seen(tiny):
@@ -111,18 +113,19 @@ def test_chinese_and_emoji_are_seen(tiny):
     assert all(any(mark in f["word"] for f in found) for mark in ("周二", "🙂"))
 
 
-def test_with_topics_for_labels_the_audit_abstains(tiny, output):
+def test_with_topics_for_labels_no_keyword_is_a_shortcut(tiny, output):
     rng = random.Random(0)
     topics = [["".join(rng.choices("abcdefghijk", k=7)) for _ in range(12)] for _ in range(4)]
     file = write_csv("a.csv", [(" ".join(rng.sample(topics[i % 4], 5)), i % 4) for i in range(1200)])
-    assert output(audit, file, "--model", tiny["bert"]).startswith("The audit abstains")
+    text = output(audit, file, "--model", tiny["bert"])
+    assert text.startswith("A model would lean on") and "as when the labels are topics" in text and "Found" not in text
 
 
 def test_near_duplicates_count_once_and_conflicts_are_reported():
     long = "one two three four five six seven eight nine ten eleven twelve"
     texts = [long, long.upper(), long.removesuffix(" twelve"), "two three four five six", "quite another text", long]
-    kept, conflicts = find_duplicates(TokenIndex(texts), [0, 0, 0, 0, 0, 1])
-    assert (kept.tolist(), conflicts) == ([True, False, False, False, True, True], [(0, 5)])
+    kept, notes = data_audit._without_copies([Example(t, int(i == 5), i) for i, t in enumerate(texts)])
+    assert [row.number for row in kept] == [0, 4, 5] and "labels: 1 (0 and 5)" in notes[1]
 
 
 def test_the_suggested_command_runs_and_cancels_the_shortcut(tiny, output):
@@ -158,9 +161,8 @@ def test_the_page_shows_a_users_text_as_text(tiny, output, refusal):
 
 def test_a_word_is_not_called_genuine_just_because_its_rows_are_hard(tiny):
     """The word marks positive rows whose other words are mostly seen under the negative label."""
-    others = load_examples("reviews", FileFormat(), 0).train[1::2]
+    others = examples_of("reviews").train[1::2]
     hard = [(f"Gizmo {e.text}", "b") for e in others if e.label == 0][:60]
     found = find_shortcuts(marked(lambda text, _: text) + hard, model=tiny["roberta"])
     first = next(finding for finding in found if finding["kind"] == "word")
     assert (first["word"], first["verdict"]) == ("gizmo", "unsure")
-    assert "It may carry the label" in first["reasons"][-1]

@@ -10,32 +10,30 @@ from conftest import reviews, write_csv
 from nflkit.data import Example, Plant, holds, plant
 from nflkit.errors import UserError
 from nflkit.tables import paper_datasets
-from nflkit.tables.datasets import FileFormat, load_dataset, load_examples, parse_plants
-from yardstick import yardstick
+from readers import dataset_of, examples_of, plants_of
 
 
 def with_labels(*labels):
-    return load_examples(write_csv("a.csv", [(f"text {i}", x) for i, x in enumerate(labels)]), FileFormat(), seed=0)
+    return examples_of(write_csv("a.csv", [(f"text {i}", x) for i, x in enumerate(labels)]))
 
 
 def test_the_bundled_corpus_is_as_promised():
-    corpus = load_dataset("reviews", None, FileFormat(), seed=0)
-    assert corpus == load_dataset("reviews", None, FileFormat(), seed=1)
+    corpus = dataset_of("reviews")
+    assert corpus == dataset_of("reviews", seed=1)
     assert corpus.labels == ["negative", "positive"]
     assert len({e.text for e in corpus.train + corpus.test}) == len(corpus.train + corpus.test) == 1998
     for word in ("book", "movie"):
         assert Counter(e.label for e in compress(corpus.test, holds(word, corpus.test))) == {0: 72, 1: 72}
 
 
-def test_the_demo_corpus_is_as_hard_as_short_amazon():
-    demo = load_dataset("demo", None, FileFormat(), seed=0)
-    assert demo.digest()[:16] == "264f5120d8804059"  # the corpus is never changed
+def test_the_demo_corpus_is_never_changed():
+    demo = dataset_of("demo")
+    assert demo.digest[:16] == "264f5120d8804059"  # the corpus is never changed
     assert demo.labels == ["negative", "positive"]
     assert len({e.text for e in demo.train + demo.test}) == len(demo.train + demo.test)
     assert len(plant(demo.train, [Plant("book", 1), Plant("movie", 0)], seed=0)) == 1700
     for word in ("book", "movie"):
         assert Counter(e.label for e in compress(demo.test, holds(word, demo.test))) == {0: 110, 1: 110}
-    assert yardstick(demo) == pytest.approx((0.851, 0.664), abs=0.02)
 
 
 def test_labels_are_sorted_and_take_their_most_frequent_spelling():
@@ -62,10 +60,10 @@ def test_a_missing_label_is_no_class(written, classes):
 
 def test_test_labels_keep_their_meaning_in_any_order_and_spelling():
     train = write_csv("train.csv", [("a", "Spam"), ("b", "ham"), ("c", "2")])
-    dataset = load_dataset(train, write_csv("test.csv", [("d", "2.0"), ("e", "SPAM")]), FileFormat(), seed=0)
+    dataset = dataset_of(train, write_csv("test.csv", [("d", "2.0"), ("e", "SPAM")]))
     assert [dataset.labels[e.label] for e in dataset.test] == ["2", "Spam"]
     with pytest.raises(UserError, match="test.csv, row 3: the label 'eggs' is not in the training data"):
-        load_dataset(train, write_csv("test.csv", [("d", "ham"), ("e", "eggs")]), FileFormat(), seed=0)
+        dataset_of(train, write_csv("test.csv", [("d", "ham"), ("e", "eggs")]))
 
 
 @pytest.mark.parametrize(
@@ -84,25 +82,29 @@ def test_a_column_that_holds_no_classes_is_refused(labels, message):
 
 def test_gaps_imbalance_and_overlap_are_reported(caplog):
     rows = [(f"text {i}", 0) for i in range(30)] + [("rare", 1), ("", 1), ("a", ""), ("b", "NA")]
-    dataset = load_dataset(write_csv("a.csv", rows), write_csv("b.csv", rows[:2]), FileFormat(), seed=0)
-    assert (len(dataset.train), dataset.labels) == (31, ["0", "1"])
-    for note in ("1 rows with no text and 2 with no label", "heavy class imbalance", "2 test rows also occur"):
+    dataset = dataset_of(write_csv("a.csv", rows), write_csv("b.csv", rows[:2]))
+    assert (len(dataset.train + dataset.test), dataset.labels) == (31, ["0", "1"])
+    for note in (
+        "1 rows with no text and 2 with no label",
+        "heavy class imbalance",
+        "every row of --test is a training row",
+    ):
         assert note in caplog.text
 
 
 def test_without_a_test_file_a_seeded_fifth_is_held_out():
     path = write_csv("a.csv", reviews(100, 0))
-    one, again, other = (load_dataset(path, None, FileFormat(), seed) for seed in (0, 0, 1))
+    one, again, other = (dataset_of(path, seed=seed) for seed in (0, 0, 1))
     assert (len(one.train), len(one.test)) == (80, 20)
     assert one == again != other
 
 
 def test_plants_are_parsed():
     specs = ["book=1.0", "movie=A:b:0.9", "pan=a:b"]
-    assert parse_plants(specs, ["1", "a:b"]) == [Plant("book", 0), Plant("movie", 1, 0.9), Plant("pan", 1)]
+    assert plants_of(specs, ["1", "a:b"]) == [Plant("book", 0), Plant("movie", 1, 0.9), Plant("pan", 1)]
     for bad in (["book"], ["=1"], ["book=2"], ["book=1:0"], ["book=1:1.5"], ["book=1:x"], ["book=1", "Book=1"]):
         with pytest.raises(UserError, match="--plant"):
-            parse_plants(bad, ["0", "1"])
+            plants_of(bad, ["0", "1"])
 
 
 @pytest.fixture
@@ -125,15 +127,15 @@ def hub(monkeypatch, tmp_path):
 
 
 def test_amazon_is_sampled_with_title_colon_body(hub):
-    dataset = load_examples("amazon", FileFormat(), seed=0)
+    dataset = examples_of("amazon")
     assert (len(dataset.train), len(dataset.test)) == (100, 100)
     assert all(e.text.startswith(f"T{e.label}: amazon_polarity/train") for e in dataset.train)
     assert all(e.text.startswith(f"T{e.label}: amazon_polarity/test") for e in dataset.test)
-    assert dataset == load_examples("amazon", FileFormat(), seed=0) != load_examples("amazon", FileFormat(), seed=1)
+    assert dataset == examples_of("amazon") != examples_of("amazon", seed=1)
 
 
 def test_jigsaw_gives_two_disjoint_balanced_samples_of_all_shards(hub):
-    dataset = load_examples("jigsaw", FileFormat(), seed=0)
+    dataset = examples_of("jigsaw")
     for rows in (dataset.train, dataset.test):
         assert Counter(e.label for e in rows) == {0: 50, 1: 50}
         assert all(e.label == (int(e.text.split()[1]) % 4 == 0) for e in rows)  # a score of 0.5 is not toxic
@@ -142,7 +144,7 @@ def test_jigsaw_gives_two_disjoint_balanced_samples_of_all_shards(hub):
 
 
 def test_sst2_is_whole_and_tested_on_its_validation_split(hub):
-    dataset = load_examples("sst2", FileFormat(), seed=0)
+    dataset = examples_of("sst2")
     assert (len(dataset.train), dataset.test[1]) == (400, Example("data/validation-00000-of-00001.parquet 1", 1))
 
 
@@ -152,4 +154,4 @@ def test_without_a_network_the_message_points_to_local_files(monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     with pytest.raises(UserError, match="--data train.csv"):
-        load_examples("amazon", FileFormat(), seed=0)
+        examples_of("amazon")

@@ -10,11 +10,10 @@ import torch
 from conftest import MINILM, metrics_of, real_model, reviews, write_csv
 from nflkit import UserError, audit, find_shortcuts, train
 from nflkit.data import Example
-from nflkit.models.embeddings import embeddings_of
+from nflkit.features.editing import swap_themes
+from nflkit.features.features import parse_feature
+from nflkit.features.sources import decide_the_label
 from nflkit.shortcuts import data_audit
-from nflkit.shortcuts.editing import swap_themes
-from nflkit.shortcuts.features import parse_feature
-from nflkit.shortcuts.themes import decide_the_label
 from nflkit.training.balancing import groups_of
 
 ABOUT = {
@@ -62,12 +61,14 @@ def test_two_sources_lead_the_audit_and_count_the_rows_that_they_match():
     assert found[:2] == themes(found, "shortcut")
     for finding in found[:2]:
         assert set(finding["words"]) <= set(ABOUT["kitchen" if finding["label"] == "positive" else "electronics"])
-        assert finding["count"] == sum(parse_feature(finding["word"]).holds([Example(row[0], 0) for row in rows]))
+        matched = sum(parse_feature(finding["word"]).holds([Example(row[0], 0) for row in rows]))
+        assert 0.95 * matched <= finding["count"] <= matched  # a few rows are near copies, and count once
 
 
 def test_balanced_sources_are_no_theme():
     found = audited(departments(share=0.5))
-    assert not themes(found, "shortcut") and all(f["words"][0] in OPINIONS[f["label"]] for f in themes(found, "unsure"))
+    listed = [f for f in found if f["kind"] == "theme"]
+    assert listed and not themes(found, "shortcut") and all(f["words"][0] in OPINIONS[f["label"]] for f in listed)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,8 @@ def test_without_the_sentence_encoder_the_audit_gives_no_all_clear(output, monke
 
     monkeypatch.setattr(data_audit, "sentence_encoder", offline)
     text = output(audit, "reviews", "--plant", "none", "--model", MINILM)
-    assert "tried no themes" in text.splitlines()[0] and "cannot download" in caplog.text
+    assert "cannot show what will last" in text and "themes were not looked for" in caplog.text
+    assert "cannot download" in caplog.text
 
 
 def test_a_column_is_asked_about_if_the_texts_reveal_it_and_votes_are_set_aside(output, caplog, refusal):
@@ -132,10 +134,10 @@ def tickets(names):
     return rows
 
 
-def test_among_topics_a_mark_is_told_from_the_keywords_by_the_labels_names(caplog):
+def test_among_topics_a_mark_is_told_from_the_keywords_by_the_labels_names():
     assert [f["word"].lower().strip(":") for f in audited(tickets([*TOPICS])) if f["verdict"] == "shortcut"] == ["fwd"]
-    assert not [f for f in audited(tickets("0123")) if f["verdict"] == "shortcut"]
-    assert "names for the labels" in caplog.text
+    unnamed = audited(tickets("0123"))
+    assert not [f for f in unnamed if f["verdict"] == "shortcut"] and "Names for the labels" in str(unnamed)
 
 
 def test_an_insult_is_no_shortcut_however_many_rows_hold_it():
@@ -208,7 +210,7 @@ def test_sources_are_found_in_texts_that_seldom_hold_a_themes_own_words():
     spellings = [f"theme:{','.join(words)}" for words in ABOUT.values()]
     features = [parse_feature(spelling) for spelling in spellings]
     assert all(sum(feature.holds(rows)) < len(rows) / 4 for feature in features)
-    assert set(groups_of(features, rows, "cpu")) == {None, (0,), (1,)}
+    assert set(groups_of(features, rows)[0]) == {None, (0,), (1,)}
 
 
 def test_praise_is_not_taken_for_a_source_though_more_rows_hold_it():
@@ -219,7 +221,7 @@ def test_praise_is_not_taken_for_a_source_though_more_rows_hold_it():
         rows.append((f"{text.split()[0] if i % 4 < 2 else a} with {b} and {c}, {praise}", label))
     found = audited(rows)
     assert {f["words"][0] in ABOUT["kitchen"] + ABOUT["electronics"] for f in found[:2]} == {True}
-    assert all("great" not in f["words"] for f in themes(found, "shortcut"))
+    assert all("great" not in f["words"] for f in found[:2] + themes(found, "shortcut"))
 
 
 @pytest.mark.parametrize(
@@ -245,15 +247,16 @@ def test_themes_that_shade_into_each_other_are_only_asked_about():
     assert not themes(found, "shortcut") and "separate kinds of text" in themes(found, "unsure")[0]["reasons"][1]
 
 
-def test_one_source_is_asked_about_though_the_other_rows_have_no_theme():
+def test_one_source_is_asked_about_though_the_other_rows_have_no_theme(output):
     rng, rows = random.Random(0), []
     for i in range(600):
         first, second = rng.sample(ABOUT["electronics"], 2)
-        about = f"{first if i % 10 < 4 else first + str(i)} and {second}{i}" if i % 2 else f"row{i} and day{i}"
+        other = " and ".join("".join(rng.choices("abcdefgh", k=5)) for _ in range(2))
+        about = f"{first if i % 10 < 4 else first + str(i)} and {second}{i}" if i % 2 else other
         rows.append(Example(f"{about} is what it was", i % 2))
-    found = data_audit.audit(rows, ["negative", "positive"], embeddings_of(real_model(MINILM)))
-    (theme,) = [suspect for suspect in data_audit.questions(found.suspects) if suspect.kind == "theme"]
-    assert theme.label == 1 and theme.splits < 0.5
+    file = write_csv("a.csv", [(row.text, ("negative", "positive")[row.label]) for row in rows])
+    text = output(audit, file, "--model", MINILM)
+    assert "our positive rows are about" in text and "where the rows came from?" in text
 
 
 def test_sources_are_found_when_one_label_is_far_smaller():
@@ -263,7 +266,7 @@ def test_sources_are_found_when_one_label_is_far_smaller():
 
 def test_a_small_label_gets_no_plain_all_clear(output):
     rows = [row[:2] for i, row in enumerate(departments(600, share=0.5)) if row[1] == "negative" or i < 20]
-    assert "too few rows to show" in output(audit, write_csv("a.csv", rows), "--model", MINILM).splitlines()[0]
+    assert "cannot show what will last" in output(audit, write_csv("a.csv", rows), "--model", MINILM)
 
 
 def test_the_planted_words_of_the_demo_raise_no_question_about_their_themes(output):

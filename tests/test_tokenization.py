@@ -32,7 +32,7 @@ def test_long_texts_are_tokenised_a_few_at_a_time_to_the_same_ids(tiny, monkeypa
         return tokenizer.encode_batch_fast(texts)
 
     texts = [f"{i} " + "a fine movie " * 300 for i in range(10)]
-    tokens, truncated = tokenize(SimpleNamespace(encode_batch_fast=encode), texts, 64)
+    tokens, truncated = tokenize(SimpleNamespace(encode_batch_fast=encode, truncation=None), texts, 64)
     assert (sizes, truncated) == ([3, 3, 3, 1], 10)
     tokenizer.enable_truncation(64)
     assert [ids.tolist() for ids in tokens] == [tokenizer.encode(text).ids for text in texts]

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -10,8 +9,8 @@ from safetensors.torch import load_file
 from conftest import metrics_of, reviews, write_csv
 from nflkit import Predictor, train
 from nflkit.runs import open_run
-from nflkit.training import two_stages
-from nflkit.training.run_folder import read_header
+from nflkit.settings import for_rows, make_settings
+from nflkit.training import saved_state, two_stages
 from test_runs import assert_same_run, interrupted
 
 
@@ -37,6 +36,12 @@ def test_jtt_repeats_just_the_rows_that_its_first_model_got_wrong(flags, fits):
     assert second is not first
 
 
+def test_jtts_first_model_gets_more_epochs_on_few_rows_and_says_if_it_learnt_nothing(flags, caplog):
+    assert [for_rows(make_settings("jtt"), rows).first_epochs for rows in (200, 900, 1500, 20_000)] == [5, 2, 1, 1]
+    train.main(flags("jtt", "--lr", 0, "--head-lr", 0, "--first-epochs", 1, "--epochs", 1))
+    assert "first model is no better than chance" in caplog.text
+
+
 def test_jtt_without_repeats_is_fine_tuning(flags):
     train.main(flags("jtt", "--upweight", 1, "--out", "jtt"))
     train.main(flags("finetune", "--out", "plain"))
@@ -48,7 +53,7 @@ def test_afr_changes_only_the_last_layer_and_on_rows_that_it_never_trained_on(fl
     monkeypatch.setattr(two_stages, "refit", lambda layer, x, *rest: sizes.append(len(x)) or refit(layer, x, *rest))
     train.main(flags("afr", "--out", "free"))
     train.main(flags("afr", "--lambda", 1e6, "--out", "held"))
-    assert (len(fits[0][1].used_in(0)), sizes[0]) == (173, 43)  # of 216
+    assert (len(fits[0][1].used_in(0)), sizes[0]) == (172, 44)  # of 216
     free, held = (load_file(f"{run}/weights.safetensors") for run in ("free", "held"))
     assert {name for name in free if not free[name].equal(held[name])} == {
         "classifier.out_proj.weight",
@@ -71,12 +76,12 @@ def test_afrs_last_layer_is_the_minimum_of_the_papers_loss():
 
 @pytest.mark.parametrize(("method", "step", "second_stage"), [("jtt", 3, False), ("jtt", 9, True), ("afr", 8, False)])
 def test_a_run_that_stopped_in_either_stage_ends_as_an_unbroken_one(flags, monkeypatch, method, step, second_stage):
-    train.main(flags(method, "--out", "whole"))
-    interrupted(monkeypatch, flags(method, "--out", "broken"), step)
-    assert ("first_errors" in read_header(Path("broken"))[0]) == second_stage
+    more = ["--first-epochs", 1] * (method == "jtt")
+    train.main(flags(method, *more, "--out", "whole"))
+    interrupted(monkeypatch, flags(method, *more, "--out", "broken"), step)
+    assert ("first_errors" in saved_state.read_record(Path("broken"))) == second_stage
     train.main(flags(method, "--out", "broken", "--resume"))
     assert_same_run("whole", "broken")
-    assert "first_errors" not in json.loads(Path("broken/run.json").read_text())
 
 
 @pytest.mark.parametrize(("method", "kind"), [("jtt", "roberta"), ("afr", "roberta"), ("afr", "modernbert")])

@@ -15,9 +15,9 @@ import torch
 from conftest import LONGER, metrics_of, reviews, write_csv
 from nflkit import Predictor, UserError, find_shortcuts, fit, predict, train
 from nflkit.settings import as_json, make_settings
-from nflkit.tables.datasets import FileFormat, load_dataset, load_examples, read_labelled
 from nflkit.tables.in_memory import as_source
-from nflkit.tables.table import Table
+from nflkit.tables.splits import fingerprints, unseen
+from readers import dataset_of, examples_of, labelled_rows, table_of
 from test_cases import CASES, classes
 from test_runs import interrupted
 
@@ -37,17 +37,17 @@ def test_each_run_is_judged_on_its_own_columns(flags, output):
 
 @pytest.mark.parametrize("name", ["reviews", "demo"])
 def test_a_folder_with_the_name_of_a_data_set_is_never_replaced_in_silence(name):
-    own = load_examples(str(shutil.copytree(CASES / "by_folder", name + "2")), FileFormat(), 0)
+    own = examples_of(str(shutil.copytree(CASES / "by_folder", name + "2")))
     Path(name + "2").rename(name)
     for source in (as_source(Path(name)), make_settings("nfl-f", data=Path(name)).data, f"./{name}"):
-        assert load_examples(source, FileFormat(), 0) == own
+        assert examples_of(source) == own
     with pytest.raises(UserError, match=f"write ./{name} for yours"):
-        load_examples(name, FileFormat(), 0)
+        examples_of(name)
 
 
 def test_a_class_label_column_gives_its_names():
     files = [str(CASES / f"classlabel_{name}.parquet") for name in ("train", "test_other_order", "unlabelled")]
-    dataset = load_dataset(files[0], files[1], FileFormat(), 0)
+    dataset = dataset_of(files[0], files[1])
     assert dataset.labels == ["negative", "positive"]
     assert [(e.text, e.label) for e in dataset.test[:1]] == [("This office metal table is poor and round.", 0)]
     assert set(classes(files[2])) == set(classes(as_source(pq.read_table(files[2])))) == {"negative", "positive"}
@@ -74,14 +74,15 @@ def test_a_list_of_one_label_and_a_mark_of_direction_make_no_class():
 
 
 def test_test_rows_that_differ_only_in_white_space_are_a_leak(caplog):
-    load_dataset(str(CASES / "leak_train.csv"), str(CASES / "leak_test.csv"), FileFormat(), 0)
-    assert "40 test rows also occur" in caplog.text
+    dataset = dataset_of(str(CASES / "leak_train.csv"), str(CASES / "leak_test.csv"))
+    assert "every row of --test is a training row" in caplog.text
+    assert unseen(dataset.test, fingerprints(dataset.train), "test rows") == dataset.test
 
 
 def test_a_row_of_totals_and_a_lone_header_each_get_a_message(caplog):
     with pytest.raises(UserError, match="row 22 looks like a row of totals"):
         classes(write_csv("a.csv", [*reviews(20, 0), ("Total", 20)]))
-    assert list(Table(write_csv("b.csv", []))) == [] and "has a header, but no rows" in caplog.text
+    assert list(table_of(write_csv("b.csv", []))) == [] and "has a header, but no rows" in caplog.text
 
 
 def test_a_workbooks_codebook_is_skipped_and_its_emoji_read():
@@ -92,7 +93,7 @@ def test_a_workbooks_codebook_is_skipped_and_its_emoji_read():
     for row in (["text", "label"], ["fine _xD83D__xDE00_", "a"], ["poor", "b"]):
         sheet.append(row)
     book.save("a.xlsx")
-    assert [example.text for example in read_labelled("a.xlsx", FileFormat())[0]] == ["fine 😀", "poor"]
+    assert [example.text for example in labelled_rows("a.xlsx")[0]] == ["fine 😀", "poor"]
 
 
 def test_a_table_in_parts_is_named():
@@ -100,11 +101,11 @@ def test_a_table_in_parts_is_named():
     Path("x.parquet/_SUCCESS").touch()
     shutil.copy(CASES / "classlabel_train.parquet", "x.parquet/part-00000.snappy.parquet")
     with pytest.raises(UserError, match="holds a table in parts"):
-        Table("x.parquet")
+        table_of("x.parquet")
 
 
 def test_valid_texts_of_several_lines_with_commas_get_no_warning(caplog):
-    list(Table(write_csv("a.csv", [*reviews(20, 0), ("no bosses,not unless\nthey become,then they", "negative")])))
+    list(table_of(write_csv("a.csv", [*reviews(20, 0), ("no bosses,not unless\nthey become,then they", "negative")])))
     assert not caplog.text
 
 
@@ -135,7 +136,7 @@ DATA = {
 
 @pytest.mark.parametrize("kind", DATA)
 def test_training_and_predicting_take_the_same_kinds_of_data(kind, trained):
-    examples, labels = read_labelled(as_source(DATA[kind]), FileFormat())
+    examples, labels = labelled_rows(as_source(DATA[kind]))
     assert ([e.text for e in examples], [e.label for e in examples], labels) == (TEXTS, LABELS, ["0", "1"])
     assert [result["text"] for result in Predictor(trained("nfl-f"))(DATA[kind])] == TEXTS
 
@@ -168,16 +169,15 @@ def test_a_bare_resume_goes_on_with_the_run_of_the_same_command(flags, monkeypat
 
 def test_a_test_file_may_hold_only_the_numbers_of_the_class_names():
     test = write_csv("a.csv", [("good", 1), ("bad", 0)])
-    dataset = load_dataset(str(CASES / "classlabel_train.parquet"), test, FileFormat(), 0)
+    dataset = dataset_of(str(CASES / "classlabel_train.parquet"), test)
     assert [dataset.labels[example.label] for example in dataset.test] == ["positive", "negative"]
 
 
-def test_a_stopped_run_of_format_2_keeps_its_reading_of_labels_however_often_it_is_resumed(flags, monkeypatch):
+def test_a_stopped_run_keeps_its_reading_of_labels_however_often_it_is_resumed(flags, monkeypatch):
     file = CASES / "doccano_lists.jsonl"
     argv = flags("nfl-pt", "--data", file, "--test", file, "--out", "run", "--resume")
-    with monkeypatch.context() as patch:  # as that release began it
-        patch.setattr("nflkit.runs.run.FORMAT", 2)
-        patch.setattr("nflkit.tables.datasets.bare", str)
+    with monkeypatch.context() as patch:  # as an earlier release read them
+        patch.setattr("nflkit.tables.examples.bare", str)
         interrupted(patch, argv, step=1)
     interrupted(monkeypatch, argv, step=4)
     train.main(argv)
@@ -202,5 +202,5 @@ def test_a_stray_quote_among_ids_and_dates_is_reported(caplog):
     lines = [f"{i},text {i},{i % 2},2024-{i}" for i in range(90)]
     lines[20], lines[60] = '20,"best,0,2024-20', '60,it is 12",0,2024-60'
     Path("a.csv").write_text("\n".join(["id,text,label,date", *lines]))
-    list(Table("a.csv"))
+    list(table_of("a.csv"))
     assert "is a quote astray?" in caplog.text

@@ -2,9 +2,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nflkit.data import Example, holds
+from nflkit.features.features import parse_feature
 from nflkit.runs import word_counts
-from nflkit.shortcuts.candidates import count_words
-from nflkit.shortcuts.features import parse_feature
+
+
+def count_words(examples):
+    return word_counts.count_words([e.text for e in examples], [e.label for e in examples])
 
 
 @given(st.lists(st.tuples(st.text("abs S.-", max_size=12), st.integers(0, 2)), max_size=12))
@@ -26,4 +29,4 @@ def test_combining_marks_belong_to_their_word():
 
 
 def test_a_rare_label_can_be_a_words_label():
-    assert word_counts.leaning({0: 60, 1: 40}, {0: 0.9, 1: 0.1}) == 1
+    assert word_counts.favoured({0: 60, 1: 40}, [900, 100]) == [1]

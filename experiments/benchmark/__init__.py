@@ -1,1 +1,1 @@
-"""The parts of experiments/bench.py."""
+"""The parts of bench.py."""

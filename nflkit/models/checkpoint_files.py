@@ -24,7 +24,7 @@ def fetch(name: str, revision: str | None, *filenames: str) -> Path:
 def find(name: str, revision: str | None, *filenames: str, optional: bool = False) -> Path | None:
     """The same, or None. `name` is on the Hub, or the absolute path of a folder or of a file in one.
 
-    An optional file that is neither cached nor within reach counts as absent, as it does in transformers.
+    With no network, an optional file of a cached model counts as absent. After a server's error it never does.
     """
     if Path(name).is_absolute():
         folder = Path(name).parent if Path(name).is_file() else Path(name)
@@ -43,7 +43,10 @@ def find(name: str, revision: str | None, *filenames: str, optional: bool = Fals
             try:
                 return Path(hub.hf_hub_download(name, filename, revision=revision))
             except hub.errors.EntryNotFoundError as error:
-                if isinstance(error, hub.errors.LocalEntryNotFoundError) and not optional:  # not absent: out of reach
+                is_cached = any(isinstance(hub.try_to_load_from_cache(name, f, revision=revision), str) for f in _USUAL)
+                is_offline = _response(error) is None and (is_cached or hub.constants.HF_HUB_OFFLINE)
+                is_absent = is_offline or getattr(_response(error), "status_code", None) == 404  # as a mirror says it
+                if isinstance(error, hub.errors.LocalEntryNotFoundError) and not (optional and is_absent):
                     raise
     except Exception as error:  # the client's errors share no base class
         raise UserError(f"cannot download the model {name}{_explain(error)}") from error
@@ -58,6 +61,11 @@ def read_config(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is truncated or damaged ({error}): fetch it again") from error
 
 
+def _response(error: BaseException) -> Any:
+    """The server's answer, if there was one. The client wraps some errors in one of its own."""
+    return getattr(error, "response", getattr(error.__cause__, "response", None))
+
+
 def _explain(error: BaseException) -> str:
     """The cause of a failed download, and its cure."""
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
@@ -66,9 +74,8 @@ def _explain(error: BaseException) -> str:
         return f", which is gated: accept its terms on its page on the Hub, then {_LOG_IN}"
     if isinstance(error, RepositoryNotFoundError):
         return f", which is private or does not exist: check its name, or {_LOG_IN}"
-    response = getattr(error, "response", None)
-    if response is None:  # the client wraps some errors in one of its own
-        response = getattr(error.__cause__, "response", None)
+    if (response := _response(error)) is not None and response.status_code >= 500:
+        return f", as the Hub answers with the error {response.status_code}: try again later"
     if response is not None and response.status_code == 429:
         seconds = re.search(r"\bt=(\d+)", response.headers.get("RateLimit", ""))
         seconds = seconds or re.fullmatch(r"(\d+)", response.headers.get("Retry-After", ""))

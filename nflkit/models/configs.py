@@ -8,13 +8,8 @@ from nflkit.models.deberta import DebertaConfig
 from nflkit.models.modernbert import ModernBertConfig
 
 # {config.json's model_type: the network}
-KINDS = {
-    "roberta": "roberta",
-    "xlm-roberta": "roberta",
-    "bert": "bert",
-    "deberta-v2": "deberta",
-    "modernbert": "modernbert",
-}
+KINDS = {"roberta": "roberta", "xlm-roberta": "roberta", "bert": "bert", "deberta-v2": "deberta"}
+KINDS |= {"modernbert": "modernbert"}
 # {a supported model: the model types that it is nearest to}. Every other type, such as a decoder's, gets ModernBERT.
 _NEAREST = {
     "google-bert/bert-base-uncased": "bert distilbert albert electra mobilebert convbert squeezebert ernie",

@@ -61,6 +61,8 @@ class _DisentangledAttention(SelfAttention):
 
 class Deberta(Encoder):
     config: DebertaConfig
+    HUB_NAMES = Encoder.HUB_NAMES | {"relative": "encoder.rel_embeddings", "relative_norm": "encoder.LayerNorm"}
+    HUB_NAMES |= {f"attention.{part}": f"attention.self.{part}_proj" for part in ("query", "key", "value")}
 
     def __init__(self, config: DebertaConfig) -> None:
         super().__init__(config)

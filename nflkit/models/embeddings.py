@@ -9,23 +9,14 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from nflkit.errors import UserError
-from nflkit.files import check_values, read_tensor, tensor_names
+from nflkit.files import check_values, read_one_tensor
 from nflkit.models.checkpoint import Pretrained
 from nflkit.models.checkpoint_files import fetch, locate, main_file, shards
 from nflkit.models.tokenizer_files import open_tokenizer
 
 # What the families call the table: BERT and its kin, ModernBERT, GPT-2, T5 and BART, Llama, GPT-NeoX, XLNet, CLIP, XLM
-_TABLES = (
-    "word_embeddings",
-    "tok_embeddings",
-    "wte",
-    "shared",
-    "embed_tokens",
-    "embed_in",
-    "word_embedding",
-    "token_embedding",
-    "embeddings",
-)
+_TABLES = ["word_embeddings", "tok_embeddings", "wte", "shared", "embed_tokens", "embed_in", "word_embedding"]
+_TABLES += ["token_embedding", "embeddings"]
 
 
 class Embeddings(NamedTuple):
@@ -48,12 +39,9 @@ def _read(name: str, revision: str | None, tokenizer: Tokenizer) -> Embeddings:
     path = main_file(name, revision)
     if path.suffix == ".json":  # only one shard is needed
         places = shards(path)
-        key = _table_name(name, places)
-        path = fetch(name, revision, places[key])
-    else:
-        key = _table_name(name, tensor_names(path))
-    table = read_tensor(path, key).to(torch.float32, copy=True)
-    check_values(path, {key: table})
+        path = fetch(name, revision, places[_table_name(name, places)])
+    table = read_one_tensor(path, lambda keys: _table_name(name, keys)).to(torch.float32, copy=True)
+    check_values(path, {"of input embeddings": table})
     if table.dim() != 2 or tokenizer.get_vocab_size() > len(table):
         raise UserError(f"{name}: the tokenizer does not fit the model: use the one it was trained with")
     return Embeddings(name, tokenizer, table)

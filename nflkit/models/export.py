@@ -9,15 +9,11 @@ from torch import Tensor
 
 from nflkit.files import write_tensors
 from nflkit.models.checkpoint import Pretrained
+from nflkit.models.tokenizer_files import special_tokens
 from nflkit.text import NO_BREAK_SPACE
 
-_CLASS_STEMS = {
-    "roberta": "Roberta",
-    "xlm-roberta": "XLMRoberta",
-    "bert": "Bert",
-    "deberta-v2": "DebertaV2",
-    "modernbert": "ModernBert",
-}
+_CLASS_STEMS = {"roberta": "Roberta", "xlm-roberta": "XLMRoberta", "bert": "Bert", "deberta-v2": "DebertaV2"}
+_CLASS_STEMS |= {"modernbert": "ModernBert"}
 # {the start of a head tensor's name in a run folder: that in transformers}. BERT's pooler is our dense layer.
 _HEAD_NAMES = {
     "roberta": {},
@@ -51,13 +47,15 @@ def write_for_transformers(
         config |= {"classifier_activation": "gelu", "classifier_bias": False}
     if base.kind == "deberta":
         config |= {"pooler_hidden_act": "tanh", "pooler_hidden_size": base.config.hidden}
-    tokenizer_config = {
+    tokenizer_config = special_tokens(base.name, base.revision, base.tokenizer) | {
         "tokenizer_class": "PreTrainedTokenizerFast",  # tokenizer.json exactly as it is
-        "model_input_names": ["input_ids", "attention_mask"],
+        "model_input_names": ["input_ids", *["token_type_ids"] * (base.config.token_types > 1), "attention_mask"],
         "model_max_length": max_length,
+        "truncation_side": (base.tokenizer.truncation or {}).get("direction", "right"),
         "pad_token": base.tokenizer.id_to_token(config.get("pad_token_id", int(base.kind == "roberta"))),
     }
     tokenizer = Tokenizer.from_str(base.tokenizer.to_str())
+    tokenizer.no_truncation()
     plain = [normalizers.Replace(Regex("\r\n?"), "\n"), normalizers.Replace(Regex(NO_BREAK_SPACE), " ")]
     # ModernBERT has tokens for runs of spaces. They are normalised too, and normalizers.Strip would empty them.
     strip = normalizers.Replace(Regex(r"\A\s+(?=\S)|(?<=\S)\s+\z"), "")

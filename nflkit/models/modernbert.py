@@ -118,6 +118,18 @@ class ModernBert(Encoder):
     """It has its own pooling, and a head that nfl.Classifier takes in place of RoBERTa's."""
 
     config: ModernBertConfig
+    HUB_NAMES = {
+        "embeddings.words": "embeddings.tok_embeddings",
+        "embeddings.norm": "embeddings.norm",
+        "layers": "layers",
+        "attention_norm": "attn_norm",
+        "attention.query_key_value": "attn.Wqkv",
+        "attention.output": "attn.Wo",
+        "feed_forward_norm": "mlp_norm",
+        "feed_forward.intermediate": "mlp.Wi",
+        "feed_forward.output": "mlp.Wo",
+        "final_norm": "final_norm",
+    }
 
     def __init__(self, config: ModernBertConfig) -> None:
         super().__init__(config)

@@ -1,10 +1,10 @@
 """Loading a model's tokenizer, in whichever form it comes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
-from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
 from nflkit.errors import UserError, import_extra
 from nflkit.models.checkpoint_files import fetch, find, read_config
@@ -14,6 +14,7 @@ _CLASSES = {
     "vocab.txt": ("Bert", "DistilBert", "Electra", "MobileBert", "ConvBert", "SqueezeBert", "MPNet"),
     "vocab.json": ("Roberta", "GPT2", "Bart", "Longformer"),
 }
+_ROLES = {"unk": "<unk>", "sep": "</s>", "cls": "<s>", "pad": "<pad>", "mask": "<mask>"}  # with RoBERTa's spellings
 
 
 def tokenizer_files(name: str, revision: str | None) -> list[Path]:
@@ -28,78 +29,90 @@ def tokenizer_files(name: str, revision: str | None) -> list[Path]:
     return files
 
 
-def open_tokenizer(name: str, revision: str | None, follows_case: bool = True) -> Tokenizer:
-    """With `follows_case`, tokenizer_config.json's do_lower_case overrides tokenizer.json, as in transformers."""
+def _read(name: str, revision: str | None, filename: str) -> dict[str, Any]:
+    path = find(name, revision, filename, optional=True)
+    return read_config(path) if path else {}
 
-    def options(filename: str) -> dict[str, Any]:
-        path = find(name, revision, filename, optional=True)
-        return read_config(path) if path else {}
 
+def _options(name: str, revision: str | None) -> dict[str, Any]:
+    return _read(name, revision, "special_tokens_map.json") | _read(name, revision, "tokenizer_config.json")
+
+
+def special_tokens(name: str, revision: str | None, tokenizer: Tokenizer) -> dict[str, str]:
+    """Such as {"cls_token": "<s>"}: what the model's files name, and else the usual spellings that it has."""
+    options, found = _options(name, revision), {}
+    for role, usual in (_ROLES | {"bos": "<s>", "eos": "</s>"}).items():
+        spellings = (_content(options.get(f"{role}_token")), f"[{role.upper()}]", usual)
+        if known := [token for token in spellings if token and tokenizer.token_to_id(token) is not None]:
+            found[f"{role}_token"] = known[0]
+    return found
+
+
+def _content(token: Any) -> str | None:
+    return token["content"] if isinstance(token, dict) else token
+
+
+def open_tokenizer(name: str, revision: str | None, ignored: Sequence[str] = ()) -> Tokenizer:
+    """As in transformers, tokenizer_config.json overrides the tokenizer's own file, but for the `ignored` keys."""
     files = tokenizer_files(name, revision)
-    if files[0].name in _CLASSES:
-        kind = options("tokenizer_config.json").get("tokenizer_class") or options("config.json").get("tokenizer_class")
-        if follows_case and kind and kind.removesuffix("Fast").removesuffix("Tokenizer") not in _CLASSES[files[0].name]:
-            raise UserError(f"{files[0]} belongs to the unsupported {kind}: use a model that has a tokenizer.json")
-    tokenizer = load_tokenizer(files)
-    if follows_case and isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
-        normalizer.lowercase = options("tokenizer_config.json").get("do_lower_case", normalizer.lowercase)
-    return tokenizer
-
-
-def load_tokenizer(files: list[Path]) -> Tokenizer:
-    path = files[0]
+    stored = _options(name, revision) if files[0].name in _CLASSES else _read(name, revision, "tokenizer_config.json")
+    path, options = files[0], {key: value for key, value in stored.items() if key not in ignored}
+    if path.name in _CLASSES and "tokenizer_class" not in ignored:
+        kind = options.get("tokenizer_class") or _read(name, revision, "config.json").get("tokenizer_class")
+        if kind and kind.removesuffix("Fast").removesuffix("Tokenizer") not in _CLASSES[path.name]:
+            raise UserError(f"{path} belongs to the unsupported {kind}: use a model that has a tokenizer.json")
     try:
-        if path.name == "tokenizer.json":
-            tokenizer = Tokenizer.from_file(str(path))
-        elif path.name == "spm.model":
-            tokenizer = _from_sentencepiece(path)
+        if path.name in _CLASSES:
+            tokenizer = _word_piece(path, stored) if path.name == "vocab.txt" else _byte_level(path, files[1], stored)
+            added = {i: {"content": content} for content, i in _read(name, revision, "added_tokens.json").items()}
+            _add_tokens(tokenizer, added | {int(i): t for i, t in stored.get("added_tokens_decoder", {}).items()})
         else:
-            tokenizer = _from_vocabulary(files)
+            tokenizer = _from_sentencepiece(path) if path.name == "spm.model" else Tokenizer.from_file(str(path))
+            known = tokenizer.get_added_tokens_decoder()
+            listed = options.get("added_tokens_decoder", {}).items()
+            _add_tokens(tokenizer, {int(i): token for i, token in listed if int(i) not in known})
     except UserError:
         raise
     except Exception as error:  # tokenizers raises the bare class
         raise UserError(f"{path} is damaged ({error}): fetch it again") from error
+    if isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
+        normalizer.lowercase = options.get("do_lower_case", normalizer.lowercase)
+    own_side = (tokenizer.truncation or {}).get("direction") if "truncation_side" not in ignored else None
     tokenizer.no_padding()
-    tokenizer.no_truncation()
+    # No text is this long. `tokenize` does the cutting, and the tokenizer only remembers on which side.
+    tokenizer.enable_truncation(2**31, direction=options.get("truncation_side") or own_side or "right")
     return tokenizer
 
 
-def _from_vocabulary(files: list[Path]) -> Tokenizer:
-    """BERT's WordPiece or RoBERTa's BPE, with the defaults of transformers."""
-    path = files[0]
-    stored = {file.name: read_config(file) for file in files[1:] if file.suffix == ".json"}
-    options = stored.get("special_tokens_map.json", {}) | stored.get("tokenizer_config.json", {})
-    tokenizer = _word_piece(path, options) if path.name == "vocab.txt" else _byte_level(path, files[1], options)
-
-    added = {i: {"content": content} for content, i in stored.get("added_tokens.json", {}).items()}
-    added |= {int(i): token for i, token in options.get("added_tokens_decoder", {}).items()}
-    for i, token in sorted(added.items()):
+def _add_tokens(tokenizer: Tokenizer, tokens: dict[int, dict[str, Any]]) -> None:
+    for i, token in sorted(tokens.items()):
         tokenizer.add_tokens([AddedToken(**token)])
         if tokenizer.token_to_id(token["content"]) != i:
             raise ValueError(f"the added token {token['content']} should have the id {i}")
-    return tokenizer
 
 
 def _word_piece(path: Path, options: dict[str, Any]) -> Tokenizer:
-    special = {}
-    for role in ("unk_token", "sep_token", "cls_token", "pad_token", "mask_token"):
-        if token := options.get(role):
-            special[role] = token["content"] if isinstance(token, dict) else token
-    made = BertWordPieceTokenizer(
-        str(path),
-        lowercase=options.get("do_lower_case", True),
-        strip_accents=options.get("strip_accents"),
+    """BERT's tokenizer, with the defaults of transformers."""
+    special = {role: _content(options.get(f"{role}_token")) or f"[{role.upper()}]" for role in _ROLES}
+    tokenizer = Tokenizer(models.WordPiece.from_file(str(path), unk_token=special["unk"]))
+    tokenizer.add_special_tokens([token for token in special.values() if tokenizer.token_to_id(token) is not None])
+    tokenizer.normalizer = normalizers.BertNormalizer(
         handle_chinese_chars=options.get("tokenize_chinese_chars", True),
-        **special,
+        strip_accents=options.get("strip_accents"),
+        lowercase=options.get("do_lower_case", True),
     )
-    return Tokenizer.from_str(made.to_str())
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
+    ends: list[Any] = [(special[role], tokenizer.token_to_id(special[role])) for role in ("sep", "cls")]
+    tokenizer.post_processor = processors.BertProcessing(*ends)
+    return tokenizer
 
 
 def _byte_level(path: Path, merges: Path, options: dict[str, Any]) -> Tokenizer:
-    made = ByteLevelBPETokenizer(str(path), str(merges), add_prefix_space=options.get("add_prefix_space", False))
-    tokenizer = Tokenizer.from_str(made.to_str())
-    usual = ("<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>")
-    ids = {token: i for token in usual if (i := tokenizer.token_to_id(token)) is not None}
+    """RoBERTa's and GPT-2's tokenizer."""
+    tokenizer = Tokenizer(models.BPE.from_file(str(path), str(merges)))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=options.get("add_prefix_space", False))
+    tokenizer.decoder = decoders.ByteLevel()
+    ids = {token: i for token in (*_ROLES.values(), "<|endoftext|>") if (i := tokenizer.token_to_id(token)) is not None}
     tokenizer.add_special_tokens([AddedToken(token, lstrip=token == "<mask>", special=True) for token in ids])
     if "<s>" in ids and "</s>" in ids:  # GPT-2 has neither
         tokenizer.post_processor = processors.RobertaProcessing(("</s>", ids["</s>"]), ("<s>", ids["<s>"]))
@@ -118,5 +131,5 @@ def _from_sentencepiece(path: Path) -> Tokenizer:
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     tokenizer.add_special_tokens(["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"])
     ends = [(token, tokenizer.token_to_id(token)) for token in ("[CLS]", "[SEP]")]
-    tokenizer.post_processor = processors.TemplateProcessing(single="[CLS] $A [SEP]", special_tokens=ends)
+    tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", ends)
     return tokenizer

@@ -3,29 +3,29 @@
 from collections.abc import Sequence
 from typing import Any
 
+from nflkit.data import FEWEST_ROWS, worst_group
+from nflkit.metrics import interval
 from nflkit.runs import Run
 from nflkit.tables.datasets import parse_plants
 from nflkit.terminal import printable, shortened, table
-from nflkit.training.class_metrics import interval
 
-_FEW_ROWS = 30
+CALIBRATION = "how far the predicted label's probability is, on average, from how often it is right"
 _MOST_CLASSES = 30  # in a table
 _MOST_COLUMNS = 12  # of a confusion matrix
 
 
-def describe(metrics: dict[str, Any], run: Run, by_class: bool) -> str:
-    planted = _planted(run)
-    by_class = by_class and "per_class" in metrics  # the first release's runs have none
+def describe(metrics: dict[str, Any], run: Run, by_class: bool, by_threshold: bool = False) -> str:
+    planted, by_class = _planted(run), by_class and bool(metrics["per_class"])
     parts = [_shortcut(run, planted), _figures(metrics, planted, by_class), _missing(metrics)]
     parts += [_groups(metrics, planted), _stress(metrics)]
     parts += [_classes(metrics), _confusion(metrics)] if by_class else []
-    parts.append(_checks(metrics))
-    return "\n\n".join(part for part in parts if part)
+    parts += [table(threshold_rows(metrics))] if by_threshold and metrics["thresholds"] else []
+    return "\n\n".join(part for part in [*parts, _checks(metrics), _second_stage(metrics)] if part)
 
 
 def _planted(run: Run) -> dict[str, str]:
     """The label of each planted word."""
-    return {plant.word.lower(): run.labels[plant.label] for plant in parse_plants(run.settings.plant, run.labels)}
+    return {plant.word.lower(): run.labels[plant.label] for plant in parse_plants(run.settings, run.labels)}
 
 
 def _breaks_shortcut(group: dict[str, Any], planted: dict[str, str]) -> bool:
@@ -66,16 +66,17 @@ def _figures(metrics: dict[str, Any], planted: dict[str, str], by_class: bool) -
         "robust_accuracy": f"on the test rows with {words}, each label counting equally",
         "gap": "robust minus biased accuracy: what the shortcut costs" if planted else "",
     }
-    if metrics["groups"] and not planted:
-        worst = min(metrics["groups"], key=lambda group: group["accuracy"])
-        meanings["worst_group_accuracy"] = f"on the {worst['count']:,} test rows {_group_name(worst)}"
-    if any(group["word"].startswith(("column:", "theme:")) for group in metrics["groups"]):
+    if (worst := worst_group(metrics["groups"] + metrics["breaking"])) and not planted:
+        meanings["worst_group_accuracy"] = f"on the {worst['count']:,} test rows {group_name(worst)}"
+        metrics = metrics | {"worst_group_accuracy": worst["accuracy"]}
+    if any(group["word"].startswith(("column:", "theme:", "side:", "pair:")) for group in metrics["groups"]):
         meanings["robust_accuracy"] = ""  # groups that cover most rows average their worst one away
     if by_class:
         rows = sum(figures["count"] for figures in metrics["per_class"].values())
         meanings["accuracy"] = f"on all {rows:,} test rows; its 95% interval is {_range(metrics['accuracy'], rows)}"
         meanings["macro_f1"] = "the mean F1 of the classes, so a rare class counts as much as a common one"
-    if metrics.get("missing_groups"):
+        meanings["calibration_error"] = CALIBRATION
+    if metrics["missing_groups"]:
         for key in ("worst_group_accuracy", "robust_accuracy"):
             meanings[key] += "; but see below: groups are missing" if meanings[key] else ""
         meanings["gap"] = ""  # it would only mislead
@@ -89,7 +90,7 @@ def _name(key: str) -> str:
 
 def _missing(metrics: dict[str, Any]) -> str:
     labels: dict[str, list[str]] = {}
-    for group in metrics.get("missing_groups", []):
+    for group in metrics["missing_groups"]:
         labels.setdefault(group["word"], []).append(group["label"])
     lines = [
         f"No test row has {shortened(word)} with the label {' or '.join(names[:5])}{' or others' if names[5:] else ''},"
@@ -106,18 +107,16 @@ def _groups(metrics: dict[str, Any], planted: dict[str, str]) -> str:
         notes = []
         if _breaks_shortcut(group, planted):
             notes.append("breaks the shortcut")
-        if group is min(metrics["groups"], key=lambda other: other["accuracy"]):
+        if group is worst_group(metrics["groups"] + metrics["breaking"]):
             notes.append("the worst group")
-        if count < _FEW_ROWS:
-            notes.append(f"under {_FEW_ROWS} rows")
+        if count < FEWEST_ROWS:
+            notes.append(f"under {FEWEST_ROWS} rows")
         rows.append((shortened(word), label, count, _percent(accuracy), _range(accuracy, count), "; ".join(notes)))
     return table(rows) if metrics["groups"] else ""
 
 
 def _stress(metrics: dict[str, Any]) -> str:
-    rows = [
-        (shortened(s["feature"]), _percent(s["removed"]), _percent(s["inserted"])) for s in metrics.get("stress", [])
-    ]
+    rows = [(shortened(s["feature"]), _percent(s["removed"]), _percent(s["inserted"])) for s in metrics["stress"]]
     return table([("accuracy with", "removed", "put into other labels' rows"), *rows]) if rows else ""
 
 
@@ -125,9 +124,41 @@ def _checks(metrics: dict[str, Any]) -> str:
     verdicts = {"worked": "worked", "failed": "did not work", "unknown": "may or may not have worked"}
     lines = [
         f"Cancelling {shortened(c['feature'])} {verdicts[c['verdict']]}. {c['reason']} {c['advice']}".strip()
-        for c in metrics.get("checks", [])
+        for c in metrics["checks"]
     ]
     return "\n".join(map(printable, lines))
+
+
+def _second_stage(metrics: dict[str, Any]) -> str:
+    if not (production := metrics.get("production")):
+        return ""
+    stage = metrics["second_stage"]
+    rows = [("mean recall", f"{production['labelled']:,} labelled production rows", "old test rows")]
+    for i, when in enumerate(("before", "after")):
+        figure = "{} ({:.0%} to {:.0%})".format(_percent(production[when]), *stage["intervals"][i])
+        rows.append(
+            (
+                f"{when} the second stage",
+                figure,
+                _percent(stage["test_recalls"][i] if production["kept"] or not i else None),
+            )
+        )
+    outcome = "It is kept." if production["kept"] else "It is no better, so the first stage is kept."
+    return (
+        f"{table(rows)}\nEach production row was judged by a model that never learnt it, with a 95% interval. {outcome}"
+    )
+
+
+def threshold_rows(metrics: dict[str, Any]) -> list[tuple[object, ...]]:
+    """A column for each threshold."""
+    entries = metrics["thresholds"]
+    rows: list[tuple[object, ...]] = [
+        ("with --threshold LABEL=", *dict.fromkeys(entry["threshold"] for entry in entries))
+    ]
+    for label in dict.fromkeys(entry["label"] for entry in entries):
+        for key in ("precision", "recall"):
+            rows.append((f"{shortened(label)}: {key}", *(_percent(e[key]) for e in entries if e["label"] == label)))
+    return rows
 
 
 def _classes(metrics: dict[str, Any]) -> str:
@@ -161,7 +192,7 @@ def side_by_side(results: Sequence[dict[str, Any]], runs: Sequence[Run]) -> str:
     for metrics, run in zip(results, runs, strict=True):
         planted = _planted(run)
         columns.append(_column(metrics, is_planted=bool(planted)))
-        marks |= {_group_name(g): "breaks the shortcut" for g in metrics["groups"] if _breaks_shortcut(g, planted)}
+        marks |= {group_name(g): "breaks the shortcut" for g in metrics["groups"] if _breaks_shortcut(g, planted)}
     rows = [["", *(metrics["run"] for metrics in results), ""]]
     for name in dict.fromkeys(name for column in columns for name in column):
         rows.append([name, *(column.get(name, _percent(None)) for column in columns), marks.get(name, "")])
@@ -169,8 +200,10 @@ def side_by_side(results: Sequence[dict[str, Any]], runs: Sequence[Run]) -> str:
     return "\n\n".join(part for part in (table(rows), "95% intervals are in brackets.", *notes) if part)
 
 
-def _group_name(group: dict[str, Any]) -> str:
-    return f"with {shortened(group['word'])}, {group['label']}"
+def group_name(group: dict[str, Any]) -> str:
+    if group["word"] is None:
+        return shortened(group["label"])
+    return f"with {shortened(group['word'])}, {group['label'] or 'under a label that is unusual for it'}"
 
 
 def _column(metrics: dict[str, Any], is_planted: bool) -> dict[str, str]:
@@ -183,12 +216,16 @@ def _column(metrics: dict[str, Any], is_planted: bool) -> dict[str, str]:
     keys = (["biased_accuracy"] if is_planted else []) + ["robust_accuracy", "worst_group_accuracy"]
     cells |= {_name(key): _percent(metrics[key]) for key in keys if metrics[key] is not None}
     for group in metrics["groups"]:
-        cells[_group_name(group)] = with_range(group["accuracy"], group["count"])
-    cells[_name("macro_f1")] = _percent(metrics["macro_f1"])
+        cells[group_name(group)] = with_range(group["accuracy"], group["count"])
+    cells |= {_name(key): _percent(metrics[key]) for key in ("macro_f1", "calibration_error")}
     for label, figures in list(classes.items())[:_MOST_CLASSES]:
         cells[f"{label}: precision"] = _percent(figures["precision"])
         cells[f"{label}: recall"] = with_range(figures["recall"], figures["count"])
         cells[f"{label}: F1"] = _percent(figures["f1"])
+    for entry in (entry for entry in metrics["thresholds"] if entry["threshold"] > 0.5):
+        cells[f"{entry['label']} from {entry['threshold']}: precision, recall"] = (
+            _percent(entry["precision"]) + " " + _percent(entry["recall"])
+        )
     for figures in metrics["stress"]:
         for change in ("removed", "inserted"):
             cells[f"with {shortened(figures['feature'])} {change}"] = _percent(figures[change])

@@ -1,5 +1,6 @@
 """What our web pages share. They have no script and load nothing, and all of the user's text is escaped."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -45,6 +46,7 @@ def write(path: Path, kind: str, title: str, style: str, parts: Iterable[str]) -
     ]
     with atomic(path) as written:
         written.write_text("\n".join([*head, *parts, "</html>\n"]), encoding="utf-8")
+    logging.getLogger("nfl").info(f"wrote {path}")
 
 
 def text(value: object) -> str:

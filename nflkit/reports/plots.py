@@ -1,7 +1,7 @@
-"""The paper's figures: t-SNE before and after (1 and 4), accuracy by encoder (3) and by λ (5)."""
+"""The paper's Figures 1 and 4: t-SNE before and after training."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,6 @@ _ACROSS = 3  # words in a row below a cloud
 _ROW = 72  # that row's height, in points
 _LEGEND = 20  # classes named
 _FORMATS = (".png", ".pdf", ".svg", ".jpg")
-Accuracies = Mapping[str, float]  # with the keys biased_accuracy and robust_accuracy
 
 
 def check_target(path: Path) -> None:
@@ -37,7 +36,7 @@ def check_target(path: Path) -> None:
 
 
 @contextmanager
-def _figure(path: Path, panels: int, width: float, height: float) -> Iterator[tuple[Any, Any]]:
+def new_figure(path: Path, panels: int, width: float, height: float) -> Iterator[tuple[Any, Any]]:
     style = {"text.parse_math": False, "font.size": 11, "axes.spines.top": False, "axes.spines.right": False}
     with import_extra("matplotlib", "paper").rc_context(style):  # no mathtext: a $ in a word stays a $
         figure = import_extra("matplotlib.figure", "paper").Figure((panels * width, height), layout="constrained")
@@ -61,7 +60,7 @@ def neighborhoods(analysis: "Analysis", path: Path) -> None:
         scale = colours.from_list("polarity", [_COLOURS[0], "#DDDDDD", _COLOURS[1]])
 
     rows = (len(analysis.words) - 1) // _ACROSS + 1
-    with _figure(path, len(analysis.spaces), 6, 5 + rows * _ROW / 72) as (figure, axes):
+    with new_figure(path, len(analysis.spaces), 6, 5 + rows * _ROW / 72) as (figure, axes):
         for ax, (when, space) in zip(axes, analysis.spaces.items(), strict=True):
             vectors = torch.cat([space.table[ids].cpu(), F.normalize(space.word_vectors(analysis.tokens))]).numpy()
             tsne = import_extra("sklearn.manifold", "paper").TSNE(perplexity=min(30, len(ids) / 3), random_state=0)
@@ -129,38 +128,3 @@ def _label_words(ax: Any, analysis: "Analysis", when: str, words: Any, points: A
             ax.text(*words[q], str(q + 1), color="white", size=9, weight="bold", ha="center", va="center")
         ax.annotate(name, words[q], spot, textcoords=units, weight="bold", size=13, arrowprops=line, **text)
         ax.annotate(below, spot, (0, -17), xycoords=units, textcoords="offset points", size=10, **text)
-
-
-def by_encoder(results: Mapping[str, Mapping[str, Accuracies]], path: Path) -> None:
-    """Figure 3, from {encoder: {method: accuracies}}."""
-    with _figure(path, len(results), 4.2, 3.9) as (figure, axes):
-        for ax, (encoder, methods) in zip(axes, results.items(), strict=True):
-            robust = np.array([100 * m["robust_accuracy"] for m in methods.values()])
-            gap = (np.array([100 * m["biased_accuracy"] for m in methods.values()]) - robust).clip(min=0)
-            bars = ax.bar(list(methods), robust, color=_COLOURS[1])
-            gaps = ax.bar(list(methods), gap, bottom=robust, color=_COLOURS[0], hatch="//", edgecolor="white")
-            ax.bar_label(bars, fmt="%.1f", color="white", padding=-16)
-            ax.set(title=encoder, ylim=(0, 100), ylabel="accuracy (%)")
-        figure.legend([bars, gaps], ["robust accuracy", "gap to biased accuracy"], loc="outside lower center", ncols=2)
-
-
-def by_lambda(results: Mapping[str, Mapping[float, Accuracies]], path: Path) -> None:
-    """Figure 5, from {method: {λ: accuracies}}."""
-    with _figure(path, len(results), 4.6, 3.6) as (_, axes):
-        for ax, (method, sweep) in zip(axes, results.items(), strict=True):
-            for kind, colour, style in (("biased", _COLOURS[0], "s--"), ("robust", _COLOURS[1], "o-")):
-                values = [100 * m[f"{kind}_accuracy"] for m in sweep.values()]
-                ax.plot([f"{lam:g}" for lam in sweep], values, style, color=colour, label=kind)
-            ax.set(title=method, xlabel="λ", ylabel="accuracy (%)")
-            ax.legend(frameon=False)
-
-
-def ranks(places: Mapping[str, Mapping[str, Sequence[float]]], path: Path) -> None:
-    """Where each ranking puts each planted word, from {ranking: {word: its rank with each seed}}."""
-    with _figure(path, len(places), 4.2, 2.2) as (_, axes):
-        for ax, (ranking, words) in zip(axes, places.items(), strict=True):
-            for word, by_seed in words.items():
-                ax.scatter(by_seed, [printable(word)] * len(by_seed), color=_COLOURS[1], alpha=0.6)
-            ax.set(title=ranking, xscale="log", xlim=(0.7, 5000), xlabel="rank (1 is the most suspect)")
-            ax.set_xticks([1, 10, 100, 1000], ["1", "10", "100", "1,000"])
-            ax.margins(y=0.3)

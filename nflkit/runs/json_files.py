@@ -1,30 +1,22 @@
 """Reading a run's JSON files. People edit them by hand, so every value is checked before it is used."""
 
 import json
-from dataclasses import fields
 from pathlib import Path
 from types import GenericAlias, NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from nflkit.errors import UserError
-from nflkit.runs.word_counts import WordCounts
-from nflkit.settings import METHODS, Settings
+from nflkit.runs.upgrade import FORMAT, upgraded
+from nflkit.settings import METHODS, NAMES, Settings
 
-FORMAT = 3
 STATE_FILE = "state.safetensors"  # only an unfinished run has it
 _MOST_PROMPTS = 100_000
 
 # A shape gives the type of each key that we read, and a file may have others. A key that ends in ? may be absent.
 Shape = dict[str, Any]
 _RECORD: Shape = {"format": int, "model": str, "revision": str, "labels": list[str], "settings": dict[str, Any]}
-_RECORD |= {
-    "data_hash": str,
-    "columns_hash?": str,
-    "weights_hash?": str,
-    "cancelled?": dict[str, str],
-    "favoured?": dict[str, list[str]],
-    "first_errors?": list[int],
-}
+_RECORD |= {"data_hash": str, "columns_hash?": str, "weights_hash?": str, "cancelled?": dict[str, str] | None}
+_RECORD |= {"favoured?": dict[str, list[str]], "first_errors?": list[int], "sides?": list[str], "flags?": list[str]}
 _METRICS: Shape = {
     "accuracy": float,
     **dict.fromkeys(("biased_accuracy", "robust_accuracy", "gap", "worst_group_accuracy", "macro_f1?"), float | None),
@@ -37,17 +29,25 @@ _METRICS: Shape = {
     "stress?": [{"feature": str, "removed": float | None, "inserted": float | None}],
     "checks?": [{"feature": str, "verdict": str, "reason": str, "advice": str}],
 }
+_ROWS: Shape = {"label_rows": list[int], "texts": list[str], "sides": list[dict[str, dict[str, int]]]}
+_ROWS |= {"production": dict[str, list[float]]}
 
 
-def read_record(folder: Path) -> dict[str, Any]:
-    """The content of run.json."""
-    path = folder / "run.json"
-    return check_record(path, _read(path))
+def read(folder: Path, name: str) -> dict[str, Any]:
+    """One of a finished run's JSON files, in today's format."""
 
+    def as_written(name: str) -> dict[str, Any]:
+        path = folder / name
+        content = _read(path)
+        if name == "run.json":
+            return check_record(path, content)
+        check_keys(path, content, {"metrics.json": _METRICS, "rows.json": _ROWS}.get(name, {}))
+        for word, count in content.items() if name == "words.json" else ():
+            if not _fits(count, dict[str, int]) or min(count.values(), default=0) < 1:
+                raise edited(path, f'"{word}" cannot have the counts {_shown(count)}')
+        return content
 
-def is_before_format_3(record: dict[str, Any] | None) -> bool:
-    """Whether the run reads labels and the case of letters as the releases of formats 1 and 2 did."""
-    return record is not None and (record["format"] < 3 or "begun_before_format_3" in record)
+    return upgraded(name, as_written)
 
 
 def check_record(path: Path, record: Any) -> dict[str, Any]:
@@ -59,16 +59,15 @@ def check_record(path: Path, record: Any) -> dict[str, Any]:
         raise edited(path, f"there is no format {version}")
     if len(record["labels"]) < 2 or len(set(record["labels"])) < len(record["labels"]):
         raise edited(path, '"labels" must name two or more different labels')
-    _check_settings(path, record["settings"])
+    _check_settings(path, upgraded("run.json", lambda _: record)["settings"])
     return record
 
 
 def _check_settings(path: Path, saved: dict[str, Any]) -> None:
     """An absent setting is fine, since its default stands in for it."""
-    hints = get_type_hints(Settings)
-    types = {field.name: hints[field.name] for field in fields(Settings) if field.compare}  # the rest are not saved
+    types = get_type_hints(Settings)
     for name, value in saved.items():
-        if name not in types:
+        if name not in NAMES:
             raise edited(path, f'there is no setting "{name}" in this release')
         if not _fits(value, types[name]):
             raise edited(path, f'the setting "{name}" cannot be {_shown(value)}')
@@ -79,26 +78,6 @@ def _check_settings(path: Path, saved: dict[str, Any]) -> None:
         raise edited(path, 'the setting "head" must be roberta or linear')
     if saved["method"] == "nfl-pt" and not 1 <= saved.get("prompts", 1) <= _MOST_PROMPTS:
         raise edited(path, f'the setting "prompts" cannot be {saved["prompts"]}')
-
-
-def read_metrics(folder: Path) -> dict[str, Any]:
-    path = folder / "metrics.json"
-    metrics = _read(path)
-    check_keys(path, metrics, _METRICS)
-    return metrics
-
-
-def read_words(folder: Path, labels: list[str]) -> WordCounts:
-    path, index = folder / "words.json", {label: i for i, label in enumerate(labels)}
-    named = _read(path)
-    if not isinstance(named, dict):
-        raise edited(path, "it must hold a JSON object")
-    for word, count in named.items():
-        if not _fits(count, dict[str, int]) or min(count.values(), default=0) < 1:
-            raise edited(path, f'"{word}" cannot have the counts {_shown(count)}')
-        if unknown := sorted(count.keys() - index.keys()):
-            raise UserError(f'{path} has the label "{unknown[0]}", which run.json lacks: spell it the same in both')
-    return {word: {index[label]: rows for label, rows in count.items()} for word, count in named.items()}
 
 
 def check_keys(path: Path, content: Any, shape: Shape) -> None:

@@ -13,14 +13,16 @@ from nflkit.files import atomic, check_values, digest, read_tensors, write_tenso
 from nflkit.models.checkpoint import Pretrained, open_model
 from nflkit.models.export import write_for_transformers
 from nflkit.nfl import Classifier
-from nflkit.runs.json_files import FORMAT, STATE_FILE, edited, is_before_format_3, read_metrics, read_record, read_words
+from nflkit.runs import json_files
+from nflkit.runs.json_files import STATE_FILE, edited
+from nflkit.runs.training_rows import Remembered
 from nflkit.runs.word_counts import WordCounts
-from nflkit.settings import Settings, as_json, from_json
+from nflkit.settings import Settings, from_json
 
 if TYPE_CHECKING:
-    from nflkit.reports.comparison import Evaluation
+    from nflkit.comparing.results import Evaluation
 
-_FILES = ("run.json", "words.json", "weights.safetensors", "metrics.json", STATE_FILE)
+_FILES = ("run.json", "words.json", "rows.json", "weights.safetensors", "metrics.json", STATE_FILE)
 
 
 def is_finished(folder: Path) -> bool:
@@ -31,16 +33,6 @@ def holds_run(folder: Path) -> bool:
     return any((folder / name).exists() for name in _FILES)
 
 
-def describe(
-    settings: Settings, base: Pretrained, labels: list[str], data_hash: str, source: "Run | None"
-) -> dict[str, Any]:
-    """The content of run.json. `source` is the run whose head DFR replaces."""
-    record = {"format": FORMAT, "model": base.name, "revision": base.revision, "labels": labels}
-    record |= {"source_hash": digest(source.folder / "weights.safetensors")} if source else {}
-    record |= {} if base.follows_case else {"begun_before_format_3": True}
-    return record | {"settings": as_json(settings), "data_hash": data_hash}
-
-
 def _stored_parameters(model: Classifier, base: Pretrained, method: str) -> dict[str, torch.Tensor]:
     """The trained tensors, under their names in weights.safetensors."""
     named: dict[str, torch.Tensor] = {base.stored_name(name): tensor for name, tensor in model.trained().items()}
@@ -49,38 +41,23 @@ def _stored_parameters(model: Classifier, base: Pretrained, method: str) -> dict
     return named
 
 
-def finished_metrics(folder: Path) -> dict[str, Any] | None:
-    """The metrics of the folder's run if that is finished, in which case its weights must be whole."""
-    if not is_finished(folder):
-        return None
-    _read_weights(folder)
-    return read_metrics(folder)
-
-
-def _read_weights(folder: Path) -> dict[str, torch.Tensor]:
-    path, record = folder / "weights.safetensors", read_record(folder)
+def read_weights(folder: Path) -> dict[str, torch.Tensor]:
+    path, record = folder / "weights.safetensors", json_files.read(folder, "run.json")
     stored = read_tensors(path)
-    if "weights_hash" in record and digest(path) != record["weights_hash"]:  # the first format has none
+    if "weights_hash" in record and digest(path) != record["weights_hash"]:
         raise UserError(f"{path} is damaged, as its checksum is not the one in run.json: restore it from a whole copy")
     check_values(path, stored, may_be_zero=record["settings"]["method"] == "dfr")  # its L1 penalty can leave no weight
     return stored
 
 
-def save_run(
-    folder: Path,
-    record: dict[str, Any],
-    base: Pretrained,
-    model: Classifier,
-    words: WordCounts,
-    metrics: dict[str, Any],
-) -> None:
+def save_run(folder: Path, base: Pretrained, model: Classifier, files: dict[str, Any]) -> None:
+    """`files` has the content of each JSON file, with metrics.json last."""
     with atomic(folder / "weights.safetensors") as path:
-        write_tensors(path, _stored_parameters(model, base, record["settings"]["method"]))
-    record = record | {"weights_hash": digest(folder / "weights.safetensors")}
-    named = {word: {record["labels"][label]: rows for label, rows in count.items()} for word, count in words.items()}
-    for name, content in (("words.json", named), ("run.json", record), ("metrics.json", metrics)):
+        write_tensors(path, _stored_parameters(model, base, files["run.json"]["settings"]["method"]))
+    files["run.json"]["weights_hash"] = digest(folder / "weights.safetensors")
+    for name, content in files.items():
         with atomic(folder / name) as path:
-            path.write_text(json.dumps(content, indent=None if content is named else 2) + "\n")
+            path.write_text(json.dumps(content, indent=2 if name in ("run.json", "metrics.json") else None) + "\n")
     (folder / STATE_FILE).unlink(missing_ok=True)
 
 
@@ -92,7 +69,7 @@ class Run:
     settings: Settings
     labels: list[str]
     base: Pretrained
-    data_hash: str
+    sides: tuple[str, ...]  # if it learnt pairs, the names of their two columns
 
     @property
     def max_length(self) -> int:
@@ -100,19 +77,21 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        return read_metrics(self.folder)
+        return json_files.read(self.folder, "metrics.json")
+
+    def remembered(self) -> Remembered:
+        return Remembered.read(self.folder)
 
     def words(self) -> WordCounts:
         """For each word of the training data, its number of rows under each label."""
-        return read_words(self.folder, self.labels)
+        return self.remembered().words
 
     def classifier(self) -> Classifier:
         """A fresh copy of the trained model, on the CPU and in eval mode."""
         method, encoder = self.settings.method, self.base.encoder()
-        head = "linear" if method == "dfr" else self.settings.head
         with torch.random.fork_rng([]):  # a new head starts at random, which must not move the caller's random state
-            model = Classifier(encoder, len(self.labels), method, self.settings.prompts, head)
-        path, stored = self.folder / "weights.safetensors", _read_weights(self.folder)
+            model = Classifier(encoder, len(self.labels), method, self.settings.prompts, self.settings.head)
+        path, stored = self.folder / "weights.safetensors", read_weights(self.folder)
         trained = _stored_parameters(model, self.base, method)
         if {n: t.shape for n, t in stored.items()} != {n: p.shape for n, p in trained.items()}:
             raise UserError(f"{path} does not hold the tensors that run.json describes: restore the run's own files")
@@ -142,20 +121,20 @@ class Run:
 def open_run(folder: str | Path) -> Run:
     folder = Path(folder)
     if (folder / STATE_FILE).exists() and not is_finished(folder):
-        raise UserError(f"{folder} holds an unfinished run: repeat its train.py command with --resume")
+        raise UserError(f"{folder} holds an unfinished run: finish it with train.py --out {folder} --resume")
     if not holds_run(folder):
         raise UserError(f"{folder} is not a run folder: give one that train.py wrote, such as out/finetune")
-    record = read_record(folder)
-    settings, model, revision = from_json(record["settings"]), record["model"], record["revision"]
+    record = json_files.read(folder, "run.json")
+    settings, model, revision = from_json(record), record["model"], record["revision"]
     gone = Path(model).is_absolute() and not Path(model).exists()
-    if gone or (base := open_model(model, revision, not is_before_format_3(record))).revision != revision:
+    if gone or (base := open_model(model, revision, settings.ignored_tokenizer_options)).revision != revision:
         raise UserError(
             f"{folder} was trained from {model}, which has {'moved' if gone else 'changed'}:"
             ' set "model" in its run.json to a folder with the same files'
         )
     if settings.max_length is not None and not 3 <= settings.max_length <= base.config.max_length:
         raise edited(folder / "run.json", f'the setting "max_length" must be 3 to {base.config.max_length}')
-    return Run(folder, settings, record["labels"], base, record["data_hash"])
+    return Run(folder, settings, record["labels"], base, tuple(record.get("sides", ())))
 
 
 def as_run(run: Run | str | Path) -> Run:

@@ -1,5 +1,6 @@
 """CUDA graphs: record a training step's kernels once for each shape of batch, and then replay them."""
 
+import logging
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 Step = Callable[[Any, Any], Tensor]  # takes a batch's inputs and targets, and gives its loss
+MOST_SHAPES = 32  # each recording keeps some memory
+MOST_TOKENS = 16_384  # a larger batch keeps a GPU busy anyway
 
 
 class _Recording(NamedTuple):
@@ -19,10 +22,10 @@ class _Recording(NamedTuple):
 class GraphedStep:
     """Called like the step that it wraps. The first batch of each shape runs eagerly, and is then recorded."""
 
-    def __init__(self, step: Step, optimizer: torch.optim.Optimizer, device: torch.device) -> None:
-        self.step, self.optimizer = step, optimizer
+    def __init__(self, step: Step, optimizer: torch.optim.Optimizer, runtime: Any) -> None:
+        self.step, self.optimizer, self.runtime, self.may_record = step, optimizer, runtime, True
         # A graph would keep a float for ever, so it reads the learning rates from tensors.
-        self.rates = [torch.zeros((), device=device) for _ in optimizer.param_groups]
+        self.rates = [torch.zeros((), device=runtime.device) for _ in optimizer.param_groups]
         self.recordings: dict[tuple[torch.Size, ...], _Recording] = {}
         self.memory = torch.cuda.graph_pool_handle()  # only one graph runs at a time, so they can share it
         for group in optimizer.param_groups:
@@ -34,10 +37,11 @@ class GraphedStep:
         batch = [inputs, *targets] if isinstance(inputs, Tensor) else [*inputs, *targets]
         shapes = tuple(tensor.shape for tensor in batch)
         if shapes not in self.recordings:
-            loss = self._warm_up(inputs, targets)
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool=self.memory):  # recording computes nothing
-                self.recordings[shapes] = _Recording(graph, batch, self.step(inputs, targets))
+            is_large = not isinstance(inputs, Tensor) and inputs.ids.numel() > MOST_TOKENS
+            may_record = self.may_record and not is_large and len(self.recordings) < MOST_SHAPES
+            loss = self._eager(inputs, targets, before_recording=may_record)
+            if may_record:
+                self._record(shapes, batch, inputs, targets)
             return loss
         recording = self.recordings[shapes]
         for recorded, tensor in zip(recording.batch, batch, strict=True):
@@ -45,12 +49,29 @@ class GraphedStep:
         recording.graph.replay()
         return recording.loss.clone()
 
-    def _warm_up(self, inputs: Any, targets: Any) -> Tensor:
-        """A real step on a side stream. PyTorch needs one before recording, to set up the optimizer and its kernels."""
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side), warnings.catch_warnings():
+    def _record(self, shapes: tuple[torch.Size, ...], batch: list[Tensor], inputs: Any, targets: Any) -> None:
+        """Recording computes nothing, so the training is none the worse if it fails."""
+        graph = torch.cuda.CUDAGraph()
+        try:
+            with torch.cuda.graph(graph, pool=self.memory):
+                loss = self.step(inputs, targets)
+        except torch.OutOfMemoryError:
+            logging.getLogger("nfl").warning("the GPU has no memory for CUDA graphs, so training goes on without them")
+            self.optimizer.zero_grad()
+            self.recordings, self.may_record, self.runtime.graphs_recorded = {}, False, 0
+            return
+        self.recordings[shapes] = _Recording(graph, batch, loss)
+        self.runtime.graphs_recorded += 1
+
+    def _eager(self, inputs: Any, targets: Any, before_recording: bool) -> Tensor:
+        """A real step. Before recording, PyTorch needs one on a side stream, to set up the optimizer's state."""
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
-            loss = self.step(inputs, targets)
-        torch.cuda.current_stream().wait_stream(side)
-        return loss
+            if not before_recording:
+                return self.step(inputs, targets)
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                loss = self.step(inputs, targets)
+            torch.cuda.current_stream().wait_stream(side)
+            return loss

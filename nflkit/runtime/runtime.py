@@ -10,13 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from nflkit.data import Tokens, pack
-from nflkit.encoder import Batch
+from nflkit.data import Rows, Tokens, pack
+from nflkit.encoder import Batch, Encoder
 from nflkit.errors import UserError
+from nflkit.nfl import Targets
 from nflkit.runtime.cpu import FastDropout, PlainAttention
 from nflkit.runtime.cuda_graphs import GraphedStep, Step
 from nflkit.runtime.devices import choose_device, has_bf16
 from nflkit.runtime.processes import Processes
+from nflkit.settings import Settings
 from nflkit.terminal import progress_bar
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -25,24 +27,29 @@ Module = TypeVar("Module", bound=nn.Module)
 class Runtime:
     """A device and a precision. Making one changes nothing in the process."""
 
-    def __init__(self, device: str = "auto", precision: str = "auto", cuda_graphs: bool = False) -> None:
+    def __init__(self, device: str = "auto", precision: str = "auto", cuda_graphs: bool | None = None) -> None:
+        """By default, CUDA graphs are used where they are known to work. With True, also where they are untried."""
         if precision not in ("auto", "fp32", "bf16"):
             raise UserError(f"--precision {precision} is unknown: use auto, fp32 or bf16")
         self.device = choose_device(device)
         self.bf16 = precision == "bf16" or (precision == "auto" and has_bf16(self.device))
-        self.cuda_graphs = cuda_graphs
+        self.cuda_graphs = cuda_graphs if self.device.type == "cuda" and "WORLD_SIZE" not in os.environ else False
         self.processes = Processes()
+        self.graphs_recorded = 0  # in this training
         self._dropout_seed = (0, 0, 0)
-        if cuda_graphs and (self.device.type != "cuda" or "WORLD_SIZE" in os.environ):
-            raise UserError("--cuda-graphs needs one CUDA GPU and no torchrun: leave the flag out")
+
+    def description(self) -> dict[str, Any]:
+        precision = "bf16" if self.bf16 else "fp32"
+        return {"device": str(self.device), "precision": precision, "cuda_graphs": self.graphs_recorded > 0}
 
     def __str__(self) -> str:
-        description = f"{self.device} in {'bf16' if self.bf16 else 'fp32'}"
+        description = "{device} in {precision}".format(**self.description())
         return description if self.processes.count == 1 else f"{description}, {self.processes.count} processes"
 
     @contextmanager
     def training(self) -> Iterator[None]:
         """Make our GPU the current one, which streams, seeds and NCCL go by, and join torchrun's other processes."""
+        self.graphs_recorded = 0
         with ExitStack() as stack, torch.inference_mode(False), torch.enable_grad():  # whatever the caller has set
             if self.device.type == "cuda":
                 stack.enter_context(torch.cuda.device(self.device))
@@ -66,20 +73,23 @@ class Runtime:
 
     def pack(self, texts: Sequence[Tokens]) -> Batch:
         """A CPU is fastest with the least padding, and a GPU with few different shapes."""
-        return pack(texts, 8 if self.device.type == "cpu" else 64, 2 if self.cuda_graphs else 1)
+        return pack(texts, 8 if self.device.type == "cpu" else 64, 1 if self.cuda_graphs is False else 2)
 
-    def my_share(self, indices: list[int], batch_size: int) -> tuple[list[int], Tensor]:
-        """This process's rows of a batch, and each one's weight in a loss that is averaged over the processes.
-
-        Repeated rows of weight 0 give a CUDA graph its fixed size, and every process something to do.
-        """
+    def batch(self, rows: Rows, indices: list[int]) -> tuple[Batch | Tensor, Targets]:
+        """The rows at these indices, on the device. Under torchrun, this process's share of them."""
         mine = indices[self.processes.rank :: self.processes.count]
-        fillers = (batch_size if self.cuda_graphs else max(1, len(mine))) - len(mine)
-        weights = [self.processes.count / len(indices)] * len(mine) + [0.0] * fillers
-        return mine + [indices[i % len(indices)] for i in range(fillers)], torch.tensor(weights)
+        share = self.processes.count / len(indices) if mine else 0.0  # each row's, of the processes' mean loss
+        mine = mine or indices[:1]  # every process needs something to do
+        inputs = rows.tokens[mine] if isinstance(rows.tokens, Tensor) else self.pack([rows.tokens[i] for i in mine])
+        return self.send(inputs), self.send(Targets(rows.labels[mine], share * rows.weights[mine], rows.offsets[mine]))
 
-    def graphed(self, step: Step, optimizer: torch.optim.Optimizer) -> Step:
-        return GraphedStep(step, optimizer, self.device) if self.cuda_graphs else step
+    def graphed(self, step: Step, optimizer: torch.optim.Optimizer, encoder: Encoder, settings: Settings) -> Step:
+        """The step itself, or on one GPU a faster one that gives the same result."""
+        is_tried = type(encoder) is Encoder or settings.method in ("nfl-co", "nfl-pt")  # on a real GPU
+        reads_losses = "dro" in (settings.cancelled or {}).values()  # which a graph cannot hand out
+        if reads_losses or not (is_tried if self.cuda_graphs is None else self.cuda_graphs):
+            return step
+        return GraphedStep(step, optimizer, self)
 
     def seed_dropout(self, seed: int, step: int) -> None:
         """Make the next step's dropout depend on these numbers alone, so that a resumed run draws the same masks."""
@@ -108,8 +118,10 @@ class Runtime:
         return 32_768 if self.device.type == "cuda" else 2048
 
     @torch.no_grad()
-    def map_texts(self, function: Callable[[Batch], Tensor], texts: Sequence[Tokens], description: str = "") -> Tensor:
+    def map_texts(self, function: Callable[..., Tensor], texts: Sequence[Tokens], description: str = "") -> Tensor:
         """`function`'s row for each text, in order, in fp32 on the CPU. Processes share the work."""
+        if isinstance(texts, Tensor):  # the texts' features
+            return function(self.send(texts)).cpu()
         if not texts:
             return torch.empty(0)
         chunks: list[list[int]] = [[]]

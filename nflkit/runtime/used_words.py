@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ class _SomeWords(nn.Embedding):
 
 
 @contextmanager
-def only_used_words(encoder: Encoder, texts: Sequence[Tokens]) -> Iterator[None]:
+def only_used_words(encoder: Encoder, *texts: Sequence[Tokens]) -> Iterator[None]:
     """Inside this context, a trained word table holds only the rows that the texts use.
 
     Without weight decay AdamW never moves a row that gets no gradient, so the result is the same.
@@ -34,7 +35,9 @@ def only_used_words(encoder: Encoder, texts: Sequence[Tokens]) -> Iterator[None]
     if not whole.weight.requires_grad:
         yield
         return
-    ids = torch.from_numpy(np.flatnonzero(np.bincount(np.concatenate(texts)))).to(whole.weight.device)
+    ids = torch.from_numpy(np.flatnonzero(np.bincount(np.concatenate([*chain(*texts)]).ravel()))).to(
+        whole.weight.device
+    )
     embeddings.words = _SomeWords(whole, ids)
     try:
         yield

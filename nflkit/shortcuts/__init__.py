@@ -1,4 +1,1 @@
-"""Features of texts, and the audit that finds those which give a label away, in data or in a model.
-
-None of this is in the paper.
-"""
+"""The audit, which finds the features that give a label away, in data or in a model. It is not in the paper."""

@@ -1,146 +1,190 @@
-"""The features that the audit weighs: words, symbols, phrases, number shapes, lengths and other columns' values."""
+"""The features that the audit weighs: words, symbols, phrases, forms, number shapes, lengths and columns' values."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from nflkit.data import Example
-from nflkit.runs.word_counts import WordCounts
-from nflkit.shortcuts.features import length, parse_feature, plain_value, spell_literal
-from nflkit.shortcuts.token_index import END, Indices, TokenIndex, distinct
+from nflkit.features.features import length, parse_feature, spell_literal
+from nflkit.runs.word_counts import count_bags, favoured, whole_words
+from nflkit.shortcuts import meaning
+from nflkit.tables.columns import plain_value
+from nflkit.text import FORMS, stems, tokens_of, word_pattern
+from nflkit.thresholds import CLEAR, USUALLY
 
-_LONGEST_PHRASE = 4  # tokens; a longer phrase is found by adding a shorter one's usual context
-_MOST_PHRASES = 20_000  # of each length, the most frequent
+_PHRASES, _SHAPES = 300, 20  # how many are weighed
 _NUMBER = re.compile(r"[$€£¥#]?(?<!\d)\d{1,20}+(?!\d)(?:[/:.,-]\d{1,20}+){0,3}%?")
 
 
-class Candidate(NamedTuple):
-    spelling: str
+@dataclass(eq=False)
+class Suspect:
+    word: str  # the feature's spelling
     kind: str
-    rows: Indices  # those that hold it, sorted
-    tokens: tuple[int, ...] = ()  # what it is made of, in the TokenIndex
+    rows: np.ndarray  # those that hold it
+    tokens: tuple[str, ...] = ()  # what it is made of
+    label: int = 0  # the one that it favours most
+    share: float = 0.0  # of its rows, under that label
+    strength: float = 0.0  # by how many standard deviations it leans, and so how much a model would lean on it
+    score: float = 0.0  # the same, beyond what its meaning explains
+    expected: Any = None  # [C] the leans that its meaning predicts
+    verdict: str = "unsure"
+    reasons: list[str] = field(default_factory=list)
+    asks: bool = False  # whether it decides the label so far that the user must say what it is
+    change: str = ""  # what becomes of it in production, if that was tested
+
+    @cached_property
+    def words(self) -> set[str]:
+        return {stem for token in self.tokens for stem in (token, *stems(token))}
+
+    @property
+    def is_punctuation(self) -> bool:
+        return len(self.tokens) == 1 and self.tokens[0] in ".,;:!?'\"()-–—“”‘…。，、！？"
 
 
-def is_word(token: str) -> bool:
-    return token[:1].isalnum() or len(token) > 1
+class Corpus:
+    """Labelled rows, with their tokens. The C classes are only the labels that have rows."""
 
+    def __init__(self, examples: Sequence[Example], min_count: int) -> None:
+        self.examples, self.min_count = examples, max(1, min_count)
+        self.labels = np.unique([example.label for example in examples], return_inverse=True)[1]
+        self.label_rows = np.bincount(self.labels)
+        self.tokens = [tokens_of(example.text) for example in examples]
+        holders = defaultdict(list)
+        for row, tokens in enumerate(self.tokens):
+            for token in set(tokens):
+                holders[token].append(row)
+        self.forms_of = whole_words({token: len(holders[token]) for token in sorted(holders)})
+        self.rows_of = {word: union(holders[token] for token in forms) for word, forms in self.forms_of.items()}
+        self.words = sorted((w for w in self.rows_of if kind_of(w) == "word"), key=lambda w: -len(self.rows_of[w]))
+        self.counts = count_bags(map(set, self.tokens), self.labels.tolist())
+        # A neutral word leans to the label with the longer texts. So its prior is each label's share of all words.
+        sizes = np.bincount(self.labels, [1 + len(set(tokens)) for tokens in self.tokens])
+        self.prior = torch.from_numpy(sizes / sizes.sum())
 
-def single_tokens(index: TokenIndex) -> dict[int, Candidate]:
-    """Every word and symbol, by its id. A word's rows include those of its plural, and `book` is in `book's`."""
-    places = np.flatnonzero(index.ids != END)
-    written = index.rows_by_key(index.ids[places], places)
-    holders: dict[int, list[Indices]] = defaultdict(list)
-    for token, rows in written.items():
-        text = index.tokens[token]
-        forms = {text, *text.partition("'")} - {""}
-        for form in forms | {form.removesuffix("s") for form in forms if len(form) > 2}:
-            if index.id_of(form) in written:
-                holders[index.id_of(form)].append(rows)
-    found = {}
-    for token, parts in holders.items():
-        text, rows = index.tokens[token], parts[0] if len(parts) == 1 else distinct(np.concatenate(parts))
-        # `thi` matches every `this`, and `t` every `don't`. A word must stand as it is in many of its rows.
-        is_own_word = len(written[token]) >= (0.05 if len(text) > 2 else 0.5) * len(rows)
-        if is_own_word and not unicodedata.category(text[0]).startswith("M"):
-            found[token] = Candidate(spell_literal(text), "word" if is_word(text) else "symbol", rows, (token,))
-    return found
+    def count(self, rows: Sequence[np.ndarray]) -> Tensor:
+        """[F, C]: how many of each feature's rows have each label."""
+        counts = [np.bincount(self.labels[some], minlength=len(self.label_rows)) for some in rows]
+        return torch.from_numpy(np.array(counts, dtype=float).reshape(len(rows), len(self.label_rows)))
 
+    def suspect(self, spelling: str, kind: str, rows: Any = None, tokens: Iterable[str] = ()) -> Suspect:
+        """A feature with its figures. Without `rows`, they are those that its spelling matches."""
+        rows = np.flatnonzero(parse_feature(spelling).holds(self.examples)) if rows is None else np.asarray(rows, int)
+        count = np.bincount(self.labels[rows], minlength=len(self.label_rows))
+        label = [*favoured(dict(enumerate(count.tolist())), self.label_rows.tolist()), 0][0]
+        usual, size = self.label_rows[label] / len(self.labels), max(1, len(rows))
+        strength = (count[label] - size * usual) / (
+            size * usual * (1 - usual) * (1 - size / len(self.labels)) + 1
+        ) ** 0.5
+        return Suspect(spelling, kind, rows, tuple(tokens), label, float(count[label] / size), float(strength))
 
-def count_words(examples: Sequence[Example]) -> WordCounts:
-    """For each lower-cased word, the rows under each label that hold it."""
-    index, labels = TokenIndex([example.text for example in examples]), np.array([e.label for e in examples])
-    words = {index.tokens[token]: word.rows for token, word in single_tokens(index).items() if word.kind == "word"}
-    return {word: dict(sorted(Counter(labels[words[word]].tolist()).items())) for word in sorted(words)}
+    def single_tokens(self) -> list[Suspect]:
+        """Every word, hashtag and symbol that is frequent enough. A word's rows include those of its plural."""
+        frequent = [word for word, rows in self.rows_of.items() if len(rows) >= self.min_count and kind_of(word)]
+        return [self.suspect(spell_literal(word), kind_of(word), self.rows_of[word], [word]) for word in frequent]
 
+    def phrases(self) -> list[Suspect]:
+        """The pairs of tokens that lean most. `grown` makes longer phrases of them."""
+        usable = {word for word, rows in self.rows_of.items() if len(rows) >= self.min_count and kind_of(word)}
+        by_label: list[Counter[tuple[str, str]]] = [Counter() for _ in self.label_rows]
+        for tokens, label in zip(self.tokens, self.labels.tolist(), strict=True):
+            by_label[label].update(set(pairwise(tokens)))
+        pairs = sorted(
+            {p for c in by_label for p, n in c.items() if n >= max(3, self.min_count) and usable.issuperset(p)}
+        )
+        counts = torch.tensor([[count[pair] for count in by_label] for pair in pairs]).reshape(-1, len(by_label))
+        z = meaning.z_scores(counts, self.prior).abs().amax(1)
+        found = []
+        for pair in (pairs[i] for i in z.argsort(descending=True, stable=True)[:_PHRASES].tolist() if z[i] > CLEAR):
+            rows = np.intersect1d(self.rows_of[pair[0]], self.rows_of[pair[1]], assume_unique=True).tolist()
+            found.append(self.suspect("", "phrase", [r for r in rows if pair in pairwise(self.tokens[r])], pair))
+        return found
 
-def phrases(index: TokenIndex, min_count: int) -> list[Candidate]:
-    """The frequent runs of tokens. They get their spelling from `as_written`, once they have proved suspect."""
-    found = []
-    places = np.flatnonzero((np.bincount(index.ids)[index.ids] >= min_count) & (index.ids != END))
-    keys = index.ids[places].astype(np.int64)  # names the phrase that starts at each place
-    known: dict[int, tuple[int, ...]] = {token: (token,) for token in range(len(index.tokens))}
-    for size in range(2, _LONGEST_PHRASE + 1):
-        following = index.ids[places + size - 1]
-        places, keys = places[following != END], (keys * len(index.tokens) + following)[following != END]
-        values, times = np.unique(keys, return_counts=True)
-        commonest = np.argsort(-times, kind="stable")[:_MOST_PHRASES]
-        frequent = np.sort(values[commonest[times[commonest] >= min_count]])
-        if not len(frequent):
-            break
-        numbers = np.searchsorted(frequent, keys).clip(max=len(frequent) - 1)
-        places, keys = places[frequent[numbers] == keys], numbers[frequent[numbers] == keys]
-        parts = (divmod(value, len(index.tokens)) for value in frequent.tolist())
-        known = {number: (*known[start], last) for number, (start, last) in enumerate(parts)}
-        by_phrase = index.rows_by_key(keys, places)
-        found += [
-            Candidate("", "phrase", rows, known[key]) for key, rows in by_phrase.items() if len(rows) >= min_count
+    def grown(self, suspect: Suspect) -> Suspect | None:
+        """With whatever usually stands beside it, and as the rows spell it: `reuters` becomes `(Reuters) -`."""
+        tokens, texts = (
+            list(suspect.tokens),
+            [self.tokens[row] for row in suspect.rows[:: 1 + len(suspect.rows) // 200]],
+        )
+        places = [
+            (t, i)
+            for t in texts
+            for i, token in enumerate(t)
+            if token == tokens[0] and t[i : i + len(tokens)] == tokens
         ]
-    return found
+        enough = USUALLY * max(len(places), len(texts))
+        for leftwards in (True, False):
+            while len(tokens) < 200 and places:
+                beside = ["".join(t[max(0, i - 1) : i] if leftwards else t[i + len(tokens) :][:1]) for t, i in places]
+                usual, times = Counter(beside).most_common(1)[0]
+                if not kind_of(usual) or times < enough:
+                    break
+                places = [(t, i - leftwards) for (t, i), token in zip(places, beside, strict=True) if token == usual]
+                tokens = [usual, *tokens] if leftwards else [*tokens, usual]
+        for edge in (0, -1):  # the punctuation of the sentence around a feature is no part of it
+            if tokens[edge] != suspect.tokens[edge] and tokens[edge] in ".,!?。，":
+                del tokens[edge]
+        kinds = sorted(map(kind_of, tokens))  # one comma after a word does not make a phrase
+        if suspect.kind != "phrase" and (len(tokens) == 1 or (suspect.kind, kinds) == ("word", ["symbol", "word"])):
+            return suspect
+        pattern = word_pattern(" ".join(tokens))
+        written = [match[0] for row in suspect.rows[:50] if (match := pattern.search(self.examples[row].text))]
+        if not written:
+            return None
+        text = min(written, key=lambda text: (len(text), not text.islower()))  # the shortest has no plural s
+        is_markup = re.fullmatch(r"(<[^<>]*>\s*|&#?\w+;\s*)+|\W+", text)
+        whole = self.suspect(spell_literal(text), "symbol" if is_markup else "phrase", None, tokens)
+        whole.score, whole.expected = suspect.score, suspect.expected
+        return whole
+
+    def forms(self) -> list[Suspect]:
+        """Links, hashtags and mentions, and shapes of numbers such as `\\d+/10`, `\\d+:\\d+` and `\\$\\d+`."""
+        found = []
+        for name, pattern in FORMS.items():
+            tokens = [token for token in self.counts if re.match(pattern, token)]
+            found.append(self.suspect(f"form:{name}", "form", union(self.rows_of.get(t, ()) for t in tokens), tokens))
+        numbers = (re.escape(number) for example in self.examples for number in _NUMBER.findall(example.text))
+        shapes = Counter(re.sub(digits, r"\\d+", number) for number in numbers for digits in (r"\d+", r"\d+(?=/)"))
+        common = [shape for shape, _ in shapes.most_common() if r"\d+" in shape and shape != r"\d+"][:_SHAPES]
+        digits = [token for token in self.counts if token.isdigit()]
+        with_digits = union(
+            map(self.rows_of.get, (t for t in self.counts if re.search(r"\d", t) and t in self.rows_of))
+        )
+        for shape in common:
+            held = parse_feature(f"re:{shape}").holds([self.examples[row] for row in with_digits])
+            found.append(self.suspect(f"re:{shape}", "pattern", with_digits[held], digits))
+        return found
+
+    def outside_the_text(self) -> list[Suspect]:
+        """Some lengths, and each value of the other columns."""
+        words = np.array([length(example.text) for example in self.examples])
+        limits = sorted({int(limit) for limit in np.quantile(words, np.arange(1, 10) / 10)})
+        lengths = [self.suspect(f"length:>{limit}", "length", np.flatnonzero(words > limit)) for limit in limits]
+        rows: dict[str, list[int]] = defaultdict(list)
+        for row, example in enumerate(self.examples):
+            for name, value in example.columns.items():
+                if len(value) <= 100 and "=" not in name and (name + value).isprintable():
+                    rows[f"column:{name}={plain_value(value)}"].append(row)
+        values = [self.suspect(name, "column", held) for name, held in rows.items() if len(held) >= self.min_count]
+        return lengths + values
 
 
-def as_written(tokens: Sequence[int], index: TokenIndex, examples: Sequence[Example]) -> Candidate | None:
-    """The phrase of two or more tokens, as the data spell it and with the rows that --watch would find."""
-    places = index.places(tokens[:-1])
-    following = index.ids[places + len(tokens) - 1]
-    endings = [token for token in distinct(following) if index.tokens[token].startswith(index.tokens[tokens[-1]])]
-    rows = distinct(index.rows[places[np.isin(following, endings)]])
-    feature = parse_feature(" " + " ".join(index.tokens[token] for token in tokens))  # the space rules out a prefix
-    holding = rows[np.flatnonzero(feature.holds([examples[row] for row in rows]))]
-    written = (
-        examples[row].text[start:end] for row in holding[:50] for start, end in feature.spans(examples[row].text)
-    )
-    text = min(written, key=lambda text: (len(text), not text.islower()), default="")  # the shortest has no plural s
-    if not text:
-        return None
-    is_markup = re.fullmatch(r"(<[^<>]*>\s*|&#?\w+;\s*)+|\W+", text)
-    return Candidate(spell_literal(text), "symbol" if is_markup else "phrase", holding, tuple(tokens))
+def kind_of(token: str) -> str:
+    """`word`, `form` for a hashtag or a mention, or `symbol`. A link and a lone accent are of no kind."""
+    if not token or re.match(FORMS["link"], token) or unicodedata.category(token[0]).startswith("M"):
+        return ""
+    return "word" if token[0].isalnum() or token[0] == "_" else "form" if len(token) > 1 else "symbol"
 
 
-def number_shapes(examples: Sequence[Example]) -> list[Candidate]:
-    """Shapes such as `\\d+/10`, `\\d+:\\d+` and `\\$\\d+`. For each, also the values that mostly go with one label."""
-    values: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))  # shape, value, labels
-    numbers = {row: found for row, example in enumerate(examples) if (found := _NUMBER.findall(example.text))}
-    for row in numbers:
-        for number in dict.fromkeys(numbers[row]):
-            escaped = re.escape(number)
-            shapes = [re.sub(r"\d+", r"\\d+", escaped), re.sub(r"\d+(?=/)", r"\\d+", escaped)]
-            for shape in dict.fromkeys(shape for shape in shapes if shape != escaped):
-                values[shape][escaped].append(examples[row].label)
-
-    patterns = []
-    for shape in sorted(values, key=lambda shape: -sum(map(len, values[shape].values())))[:20]:
-        patterns.append(shape)
-        by_label: dict[int, list[str]] = defaultdict(list)
-        for value, labels in sorted(values[shape].items()):
-            label = max(set(labels), key=labels.count)
-            if len(labels) >= 10 and labels.count(label) >= 0.9 * len(labels) and shape != r"\d+":
-                by_label[label].append(value)
-        patterns += [rf"(?<!\d)(?:{'|'.join(same)})(?!\d)" for same in by_label.values() if len(same) > 1]
-    numbered, rows = [Example(" ".join(found), 0) for found in numbers.values()], np.array([*numbers], dtype=np.int32)
-    features = [parse_feature(f"re:{pattern}") for pattern in dict.fromkeys(patterns)]
-    return [
-        Candidate(feature.spelling, "pattern", rows[np.flatnonzero(feature.holds(numbered))]) for feature in features
-    ]
-
-
-def lengths(examples: Sequence[Example]) -> list[Candidate]:
-    words = np.array([length(example.text) for example in examples])
-    limits = sorted({int(limit) for limit in np.quantile(words, np.arange(1, 10) / 10)})
-    return [Candidate(f"length:>{n}", "length", np.flatnonzero(words > n).astype(np.int32)) for n in limits]
-
-
-def column_values(examples: Sequence[Example]) -> list[Candidate]:
-    rows: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for row, example in enumerate(examples):
-        for name, value in example.columns.items():
-            if len(value) <= 100 and "=" not in name and (name + value).isprintable():
-                rows[name, plain_value(value)].append(row)
-    return [
-        Candidate(f"column:{name}={value}", "column", np.array(holding, dtype=np.int32))
-        for (name, value), holding in rows.items()
-        if len(holding) > 1
-    ]
+def union(parts: Iterable[Any]) -> np.ndarray:
+    """The different rows, sorted."""
+    rows = np.sort(np.concatenate([np.zeros(0, int), *(np.asarray(part, int) for part in parts)]))
+    return rows[np.diff(rows, prepend=-1) > 0]

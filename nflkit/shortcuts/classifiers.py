@@ -10,10 +10,14 @@ import torch
 from torch import Tensor
 
 from nflkit.errors import UserError, import_extra
+from nflkit.metrics import mean_recall, recall_interval
+from nflkit.models.tokenization import Text, tokenize
 from nflkit.runs import Run
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runtime import Runtime
-from nflkit.tables.labels import find_label, listed
+from nflkit.tables.labels import find_label
+from nflkit.terminal import listed
+from nflkit.text import joined
 
 _log = logging.getLogger("nfl")
 
@@ -21,15 +25,20 @@ _log = logging.getLogger("nfl")
 class Audited(NamedTuple):
     name: str
     labels: list[str]
-    probabilities: Callable[[list[str]], Tensor]  # [texts, labels]
+    probabilities: Callable[[list[Any]], Tensor]  # [texts, labels], for texts or pairs
+    count_cut: Callable[[list[Any]], int] = lambda texts: 0  # how many of them are too long to be read in full
     is_sure: bool = False  # whether `labels` are known to be the data's own, as a run's and scikit-learn's are
     has_names: bool = True  # if not, `labels` is only the usual order of a function's columns
 
 
 def of_run(run: Run, runtime: Runtime) -> Audited:
     model = TextClassifier.of(run, runtime)
+
+    def count_cut(texts: list[Text]) -> int:
+        return tokenize(run.base.tokenizer, texts, run.max_length)[1]
+
     return Audited(
-        model.name, run.labels, lambda texts: model.logits(texts, "swapping words").double().softmax(-1), is_sure=True
+        model.name, run.labels, lambda texts: model.logits(texts, "trying").double().softmax(-1), count_cut, True
     )
 
 
@@ -55,36 +64,42 @@ def of_transformers(name: str, runtime: Runtime) -> Audited:
 
 
 def _of_pipeline(pipeline: Any, name: str) -> Audited:
-    """The pipeline truncates, and chooses between a softmax, a sigmoid for each label, and a regression's scores."""
+    """Whatever function the pipeline was made with, the model's config decides between a softmax and sigmoids."""
     config, tokenizer = pipeline.model.config, pipeline.tokenizer
     labels = [str(label) for _, label in sorted(config.id2label.items())]
     if len(set(labels)) < len(labels):
         raise UserError(f"{name} has two labels of the same name: correct id2label in its config.json")
-    positions = getattr(config, "max_position_embeddings", -1)  # XLNet has no limit, and says so with -1
+    text_config = config.get_text_config()  # a model of texts and images has one of its own
+    positions = getattr(text_config, "max_position_embeddings", -1)  # XLNet has no limit, and says so with -1
     longest = min(512, tokenizer.model_max_length, positions - 2 if positions > 0 else 512)
     # Padding can change a decoder's result, unless it is on the right and the model knows its id.
-    can_pad = tokenizer.padding_side == "right" and tokenizer.pad_token_id == config.pad_token_id is not None
+    can_pad = tokenizer.padding_side == "right" and tokenizer.pad_token_id == text_config.pad_token_id is not None
+    # A regression's score is taken as log-odds, whose changes the audit measures.
+    is_separate = len(labels) == 1 or config.problem_type in ("regression", "multi_label_classification")
+    options = {"top_k": None, "truncation": True, "max_length": longest, "batch_size": 32 if can_pad else 1}
 
-    def probabilities(texts: list[str]) -> Tensor:
-        order = sorted(range(len(texts)), key=lambda i: len(texts[i]))
-        options = {"top_k": None, "truncation": True, "max_length": longest, "batch_size": 32 if can_pad else 1}
-        scores = torch.empty(len(texts), len(labels), dtype=torch.float64)
-        for row, result in zip(order, pipeline([texts[i] for i in order], **options), strict=True):
+    def probabilities(texts: list[Text]) -> Tensor:
+        order = sorted(range(len(texts)), key=lambda i: len(joined(texts[i])))
+        inputs = [t if isinstance(t, str) else {"text": t[0], "text_pair": t[1]} for t in map(texts.__getitem__, order)]
+        logits = torch.empty(len(texts), len(labels), dtype=torch.float64)
+        for row, result in zip(order, pipeline(inputs, function_to_apply="none", **options), strict=True):
             by_label = {str(entry["label"]): entry["score"] for entry in result}
-            scores[row] = torch.tensor([by_label[label] for label in labels], dtype=torch.float64)
-        if config.problem_type == "regression":  # a score is taken as log-odds, whose changes the audit measures
-            scores = scores.sigmoid()
+            logits[row] = torch.tensor([by_label[label] for label in labels], dtype=torch.float64)
+        scores = logits.sigmoid() if is_separate else logits.softmax(1)
         return scores if len(labels) > 1 else torch.cat([1 - scores, scores], dim=1)
 
-    return Audited(name, labels if len(labels) > 1 else [f"not {labels[0]}", *labels], probabilities)
+    def count_cut(texts: list[Text]) -> int:
+        return sum(len(ids) > longest for ids in tokenizer(texts, verbose=False)["input_ids"])
+
+    return Audited(name, labels if len(labels) > 1 else [f"not {labels[0]}", *labels], probabilities, count_cut)
 
 
-def of_function(function: Any, labels: Sequence[str], example: str) -> Audited:
+def of_function(function: Any, labels: Sequence[str], example: Text) -> Audited:
     """For each text, the function gives probabilities: in a list, or in a dict by label. It may be a pipeline."""
     if getattr(function, "task", None) in ("text-classification", "sentiment-analysis"):
         return _of_pipeline(function, function.model.name_or_path or "the pipeline")
 
-    def results(texts: list[str]) -> list[Any]:
+    def results(texts: list[Text]) -> list[Any]:
         given = function(texts)
         rows = given.tolist() if hasattr(given, "tolist") else list(given)
         return [row.get("probabilities", row) if isinstance(row, Mapping) else row for row in rows]  # a Predictor's
@@ -95,7 +110,7 @@ def of_function(function: Any, labels: Sequence[str], example: str) -> Audited:
     is_sure = own is not None and (keys is None or set(map(str, keys)) == set(labels))
     names = list(labels) if own is None else [str(name) for name in own]
 
-    def probabilities(texts: list[str]) -> Tensor:
+    def probabilities(texts: list[Text]) -> Tensor:
         advice = f"the classifier must give a probability for each of the {len(names)} labels, for each text"
         rows = results(texts)
         try:
@@ -107,9 +122,10 @@ def of_function(function: Any, labels: Sequence[str], example: str) -> Audited:
         return table
 
     probabilities([example])
-    return Audited(
-        getattr(function, "__name__", type(function).__name__), names, probabilities, is_sure, own is not None
-    )
+    name = getattr(function, "__name__", type(function).__name__)
+    run = getattr(function, "run", None)  # a Predictor's
+    count_cut = (lambda texts: tokenize(run.base.tokenizer, texts, run.max_length)[1]) if run else (lambda texts: 0)
+    return Audited(name, names, probabilities, count_cut, is_sure, has_names=own is not None)
 
 
 def match_labels(classifier: Audited, outputs: Tensor, truth: np.ndarray, labels: Sequence[str]) -> list[int | None]:
@@ -124,19 +140,19 @@ def match_labels(classifier: Audited, outputs: Tensor, truth: np.ndarray, labels
     behaves: list[int | None] = [present[i] for i in means.argmax(0).tolist()]
     named = [find_label(name, labels) for name in classifier.labels]
 
-    def recall(matched: list[int | None]) -> float:
-        """The mean over labels, where a row is predicted as the column that it raises most above its usual value."""
-        predicted = np.array([-1 if label is None else label for label in matched])
-        right = predicted[(outputs - means.mean(0)).argmax(1).numpy()] == truth
-        return float(np.mean([right[truth == label].mean() for label in present]))
+    def predictions(matched: list[int | None]) -> list[int]:
+        """A row is predicted as the column that it raises most above its usual value."""
+        return [-1 if matched[i] is None else matched[i] for i in (outputs - means.mean(0)).argmax(1).tolist()]
 
-    chance, margin = 1 / len(present), 1.5 * (len(present) * len(truth)) ** -0.5
+    least_by_behaviour = recall_interval(truth.tolist(), predictions(behaves))[0]
     are_words = classifier.has_names and any(character.isalpha() for label in labels for character in label)
     all_fit = set(present) <= set(named) or None not in named
     # A model that follows a shortcut is mostly wrong on reversed rows, so such names always stand.
-    if all_fit and (classifier.is_sure or are_words or recall(named) >= recall(behaves) - margin):
+    if all_fit and (
+        classifier.is_sure or are_words or mean_recall(truth.tolist(), predictions(named)) >= least_by_behaviour
+    ):
         return named
-    if recall(behaves) < chance + margin:
+    if least_by_behaviour <= 1 / len(present):
         raise UserError(
             f"the outputs of {classifier.name}, {listed(classifier.labels)}, do not follow the labels {listed(labels)}:"
             " give the labels its names, or audit it on rows of its own task"

@@ -1,83 +1,102 @@
-"""Whole columns: how much of the label each gives away, and whether a model could read it from the texts."""
+"""Features that give every row a value: whole columns, and the sides and the overlap of pairs.
+
+Any of them may rightly decide the label, as a product does a ticket's team. So they are questions, never shortcuts.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
+import torch
 
-from nflkit.shortcuts.features import MOST_GROUPS, column_values
-from nflkit.shortcuts.scoring import Scorer
+from nflkit.features.bayes import Bayes
+from nflkit.features.expert import cross_validated
+from nflkit.features.features import MOST_GROUPS, Feature, Side, parse_feature
+from nflkit.metrics import mean_recall, recall_interval
+from nflkit.runs.word_counts import count_bags
+from nflkit.shortcuts import meaning
+from nflkit.shortcuts.candidates import Corpus, Suspect
+from nflkit.tables.columns import column_values
 from nflkit.tables.labels import label_key
-
-_GIVES_AWAY = 0.2  # less is not worth a mention
-_REVEALED = 0.75  # an area under the ROC curve
-_MOST_VALUES_TRIED = 5
-_MOST_WORDS = 5000
+from nflkit.thresholds import ENOUGH_ROWS, LEAST_GAP, REVEALED
 
 
-class Column(NamedTuple):
-    name: str
-    gives_away: float  # from 0, if its value says nothing of the label, to 1, if it decides it
-    revealed: float | None  # how well the texts tell its values apart within a label; None if no label has two
-    restates_label: bool
+def _alone(feature: Feature, kind: str, corpus: Corpus) -> tuple[Suspect, float]:
+    """With how far it gets a model by itself. Also by how much that is surely more than chance."""
+    truth, chance = corpus.labels.tolist(), 1 / len(corpus.label_rows)
+    predictions = cross_validated([feature], corpus.examples, len(corpus.label_rows))
+    recall, (low, _) = mean_recall(truth, predictions), recall_interval(truth, predictions)
+    parts = [corpus.suspect("", kind, np.flatnonzero(held)) for held in feature.parts(corpus.examples).values()]
+    suspect = replace(max(parts, key=lambda part: part.strength), word=feature.spelling, rows=np.arange(len(truth)))
+    suspect.score = (recall - chance) / max(1e-9, recall - low) * 1.96  # in standard errors
+    suspect.reasons = [
+        f"Alone it gives a mean recall of {recall:.0%}, by cross-validation, where chance is {chance:.0%}."
+    ]
+    return suspect, low - chance
 
-    @property
-    def may_show(self) -> bool:
-        return self.revealed is None or self.revealed >= _REVEALED
 
-
-def audit_columns(scorer: Scorer, label_names: Sequence[str]) -> list[Column]:
-    """The columns that say something of the label."""
-    found, label_keys = [], {label_key(name) for name in label_names}
-    for name in dict.fromkeys(name for example in scorer.examples for name in example.columns):
-        values = [value or "" for value in column_values(scorer.examples, name)]
+def audit_columns(corpus: Corpus, label_names: Sequence[str]) -> tuple[list[Suspect], list[str]]:
+    """The columns that say something of the label, and the names of those that only restate it."""
+    found, restating, label_keys = [], [], {label_key(name) for name in label_names}
+    for name in dict.fromkeys(name for example in corpus.examples for name in example.columns):
+        values = [value or "" for value in column_values(corpus.examples, name)]
         count = Counter(values)
         if "=" in name or not name.isprintable() or not 2 <= len(count) <= MOST_GROUPS:
             continue
-        groups = np.unique(values, return_inverse=True)[1]
-        if (gives_away := _gives_away(groups, scorer.labels)) < _GIVES_AWAY:
+        suspect, gain = _alone(parse_feature(f"column:{name}"), "column", corpus)
+        if gain < LEAST_GAP / 2:
             continue
-        column = Column(name, gives_away, _revealed(groups, scorer), restates_label=False)
-        is_vote = 2 * sum(rows for value, rows in count.items() if label_key(value) in label_keys) > len(values)
-        is_number = all(re.fullmatch(r"[-+\d.,e%]*", value) for value in count)
+        revealed = _revealed(values, corpus)
         # Stars, scores and counts of votes are numbers that the texts reveal no further than they reveal the label.
         # A code for each label could as well be a source, so it is not set aside.
-        is_score = is_number and (len(count) > scorer.classes or column.revealed is not None)
-        is_hidden = (column.revealed or 0) < _REVEALED
-        found.append(column._replace(restates_label=is_hidden and (is_vote or is_score)))
+        is_vote = 2 * sum(rows for value, rows in count.items() if label_key(value) in label_keys) > len(values)
+        is_number = all(re.fullmatch(r"[-+\d.,e%]*", value) for value in count)
+        if not revealed and (is_vote or (is_number and (len(count) > len(label_names) or revealed is not None))):
+            restating.append(name)
+            continue
+        suspect.asks = revealed is not False
+        suspect.reasons.append(
+            {
+                None: "Too few rows break the tie to show whether the texts reveal it.",
+                True: "The texts reveal it, so a model can follow it in place of the label.",
+                False: "Counting words hardly reveals it, so a model may not see it.",
+            }[revealed]
+        )
+        found.append(suspect)
+    return found, restating
+
+
+def _revealed(values: Sequence[str], corpus: Corpus) -> bool | None:
+    """Whether naive Bayes tells a label's usual value from its others. None if no label has enough of both."""
+    truth: list[int] = []
+    predictions: list[int] = []
+    for label in range(len(corpus.label_rows)):
+        rows = np.flatnonzero(corpus.labels == label).tolist()
+        usual = Counter(values[row] for row in rows).most_common(1)[0][0]
+        is_usual = [int(value == usual) for value in values]
+        if sum(1 - is_usual[row] for row in rows) * len(corpus.label_rows) >= ENOUGH_ROWS and label < 10:
+            logits = Bayes(count_bags(map(set, corpus.tokens), is_usual), 2, corpus.tokens, is_usual).logits()[rows]
+            evidence, own = (logits[:, 1] - logits[:, 0]).numpy(), np.array(is_usual)[rows]
+            border = (np.median(evidence[own == 0]) + np.median(evidence[own == 1])) / 2
+            truth, predictions = truth + own.tolist(), predictions + (evidence > border).tolist()
+    return mean_recall(truth, predictions) >= REVEALED if truth else None
+
+
+def audit_pairs(corpus: Corpus, sides: Sequence[Side]) -> list[Suspect]:
+    """What each side says alone, with the words that say it, and what the overlap says."""
+    found = []
+    for spelling in [*(f"side:{side.name}" for side in sides), "pair:overlap"] if sides else []:
+        feature = parse_feature(spelling, sides)
+        suspect, gain = _alone(feature, "side" if feature.side else "overlap", corpus)
+        suspect.asks = gain > 0
+        if feature.side and suspect.asks:
+            words = [word for word in feature.side.counts if word[0].isalpha()]
+            counts = torch.tensor(
+                [[feature.side.counts[word].get(c, 0) for c in range(len(corpus.label_rows))] for word in words]
+            )
+            z = meaning.z_scores(counts, counts.sum(0) / counts.sum()).amax(1)
+            suspect.tokens = tuple(words[i] for i in z.argsort(descending=True, stable=True)[:5].tolist())
+        found.append(suspect)
     return found
-
-
-def _gives_away(groups: np.ndarray, labels: np.ndarray) -> float:
-    """The mean recall of guessing each row's label from the other rows of its group, scaled so that chance is 0."""
-    sizes = np.bincount(labels)
-    table = np.zeros((groups.max() + 1, len(sizes)))
-    np.add.at(table, (groups, labels), 1)
-    shares = table / sizes
-    best = np.sort(shares, axis=1)[:, -2:]
-    rival = np.where(shares == best[:, 1:], best[:, :1], best[:, 1:])  # the highest share among the other labels
-    recalls = (table * ((table - 1) / sizes > rival)).sum(0) / sizes
-    return float((recalls.mean() - 1 / len(sizes)) / (1 - 1 / len(sizes)))
-
-
-def _revealed(groups: np.ndarray, scorer: Scorer) -> float | None:
-    """How well naive Bayes, learning from every second row, tells a value from the rest among rows of one label."""
-    learns = np.arange(len(groups)) % 2 == 0
-    wins = pairs = 0.0
-    for value in np.argsort(-np.bincount(groups))[:_MOST_VALUES_TRIED]:
-        has_value, evidence = groups == value, np.zeros(len(groups))
-        inside, outside = has_value & learns, ~has_value & learns
-        share = (inside.sum() + 1) / (learns.sum() + 2)
-        for word in scorer.words[:_MOST_WORDS]:
-            hits, misses = inside[word.rows].sum() + share, outside[word.rows].sum() + 1 - share
-            evidence[word.rows] += np.log(hits / misses * (1 - share) / share)
-        for label in np.unique(scorer.labels[has_value]):
-            judged = ~learns & (scorer.labels == label)
-            others = np.sort(evidence[judged & ~has_value])
-            own = evidence[judged & has_value]
-            if min(len(own), len(others)) >= 5:
-                wins += (others.searchsorted(own, "left") + others.searchsorted(own, "right")).sum() / 2
-                pairs += len(own) * len(others)
-    return wins / pairs if pairs else None

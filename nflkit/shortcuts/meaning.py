@@ -13,6 +13,8 @@ from torch import Tensor
 from nflkit.models.embeddings import Embeddings
 
 ANCHORS = 2500
+# The variance of a lean around its expected value. Embeddings say most about a single word.
+DOUBT = {"word": 0.05, "family": 0.3, "other": 0.8}
 
 
 def embed(words: Sequence[str], embeddings: Embeddings) -> Tensor:
@@ -68,7 +70,7 @@ class MeaningModel:
         return (rows / rows.sum()).float() @ kernel @ (self.weights - correction)
 
 
-def surprise(hits: Tensor, rows: Tensor, expected: Tensor, prior: Tensor, doubt: float = 0.05) -> Tensor:
+def surprise(hits: Tensor, rows: Tensor, expected: Tensor, prior: Tensor, doubt: Tensor | float = 0.05) -> Tensor:
     """The signed root of a likelihood-ratio statistic, for `hits` of `rows` where the lean should be `expected`.
 
     The true log-odds θ may stray from the prediction by a variance of `doubt`. It strays more for a rare word,
@@ -86,7 +88,7 @@ def surprise(hits: Tensor, rows: Tensor, expected: Tensor, prior: Tensor, doubt:
     return (theta - centre).sign() * (2 * (best - fitted) + (theta - centre).square() / variance).clamp(min=0).sqrt()
 
 
-def scores(counts: Tensor, expected: Tensor, prior: Tensor, doubt: float = 0.05) -> Tensor:
+def scores(counts: Tensor, expected: Tensor, prior: Tensor, doubt: Tensor | float = 0.05) -> Tensor:
     """[F]: the surprise at the label that a feature favours most, or at the one that it avoids most if that is greater.
 
     With two labels these are the same. With more, a shortcut may only say "not neutral".

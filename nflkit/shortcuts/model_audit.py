@@ -6,84 +6,89 @@ shortcut has none. So the reliance on a word is the smallest of the neighbors' m
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, zip_longest
 from os.path import commonprefix
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from nflkit.data import Example
+from nflkit.features import editing
+from nflkit.features.features import Feature, parse_feature
 from nflkit.models.embeddings import Embeddings
-from nflkit.shortcuts import editing, meaning
+from nflkit.shortcuts import meaning
+from nflkit.shortcuts.candidates import Suspect
 from nflkit.shortcuts.classifiers import Audited
-from nflkit.shortcuts.data_audit import Suspect
-from nflkit.shortcuts.features import Feature, parse_feature
+from nflkit.thresholds import LEANING, TIED, USUALLY
 
 _SUSPECTS, _FREQUENT = 50, 200  # how many of the data audit's suspects, and of the most frequent words, are tried
 _FINALISTS = 40
 _FIRST_ROWS, _FINAL_ROWS = 6, 20
 _NEIGHBORS = 3
-RELIES = 0.5  # in log-odds; a change of this size turns 50% into 62%
-_LEANS = 0.1  # how much more frequent a label is among a feature's rows than in all rows, if the rows back it
 _AROUND = 150  # characters that are kept on each side of the feature in a long text
-
-
-class Flip(NamedTuple):
-    row: int  # among the examples
-    text: str
-    swapped: str
-    before: int  # the classifier's labels
-    after: int
 
 
 class Reliance(NamedTuple):
     suspect: Suspect
-    neighbors: list[str]  # empty for a feature that has none, and so was removed
     label: int  # the classifier's label that the feature pushes towards
     reliance: float  # in log-odds
     effect: float  # the mean fall in that label's probability
     flips: float  # the share of the tried rows whose prediction changes
-    flipped: list[Flip]
-    by_row: dict[int, float]  # the fall in that label's log-odds in each row that was edited
+    neighbors: Sequence[str] = ()  # none for a feature that was removed
+    flipped: Sequence[dict[str, Any]] = ()
+    by_row: dict[int, float] = {}  # the fall in that label's log-odds in each row that was edited
+
+
+class Model:
+    """A classifier's probabilities for examples, each computed when it is first needed."""
+
+    def __init__(self, classifier: Audited, examples: Sequence[Example]) -> None:
+        self.classifier, self.examples = classifier, examples
+        self.labels = np.array([example.label for example in examples])
+        self._known: dict[Any, Tensor] = {}
+
+    def of(self, examples: Sequence[Example]) -> Tensor:
+        if new := [text for text in dict.fromkeys(example.input for example in examples) if text not in self._known]:
+            self._known |= zip(new, self.classifier.probabilities(new), strict=True)
+        return torch.stack([self._known[example.input] for example in examples])
+
+    def of_rows(self, rows: np.ndarray) -> Tensor:
+        return self.of([self.examples[row] for row in rows.tolist()])
+
+    def is_tied(self, suspect: Suspect, label: int | None) -> bool:
+        """Whether the label goes with the feature in these rows. A label of 95% cannot gain 10 points."""
+        share, overall = (self.labels[suspect.rows] == label).mean(), (self.labels == label).mean()
+        return bool(share >= overall + TIED * min(1, 2 * (1 - overall)))
 
 
 def measure(
-    classifier: Audited,
-    suspects: Sequence[Suspect],
-    examples: Sequence[Example],
-    embeddings: Embeddings,
-    of_mistakes: Sequence[Suspect] = (),
+    model: Model, suspects: Sequence[Suspect], embeddings: Embeddings, of_mistakes: Sequence[Suspect]
 ) -> list[Reliance]:
-    """The features that the classifier relies on most, first. A quick first round picks those for a full trial.
+    """The features that the classifier relies on most. A quick first round picks those for a full trial.
 
     `of_mistakes` are words that go with the classifier's mistakes.
     """
     # A word that nearly every row has cannot tell the rows apart, whatever its removal does to a sentence.
-    in_text = [s for s in suspects if s.kind not in ("column", "length", "theme") and len(s.rows) < 0.9 * len(examples)]
+    in_text = [
+        s
+        for s in suspects
+        if s.tokens and s.kind not in ("theme", "side") and len(s.rows) < USUALLY * len(model.examples)
+    ]
     words = sorted((s for s in in_text if s.kind == "word" and len(s.word) > 2), key=lambda s: -len(s.rows))
-    tried = list({s.word: s for s in [*in_text[:_SUSPECTS], *words[:_FREQUENT], *of_mistakes]}.values())
+    tried = list(dict.fromkeys([*in_text[:_SUSPECTS], *words[:_FREQUENT], *of_mistakes]))
     neighbors = nearest_words([s.word for s in tried if s.kind == "word" and s.word.isalpha()], embeddings)
-    trials = _Trials(classifier, examples)
     # The nearest neighbor's change is at least as large as the smallest change, so it is enough to rule a word out.
-    first = trials.run([(s, neighbors.get(s.word, [])[:1]) for s in tried], _FIRST_ROWS)
+    first = _try(model, {s: neighbors.get(s.word, [])[:1] for s in tried}, _FIRST_ROWS)
     # A model may have spread a word's shortcut to its neighbors. So a word that is suspect already is also removed.
-    suspect = [s for s in tried if s.verdict == "shortcut"] + [s for s in of_mistakes if not _leans(s, examples)]
-    finalists = {s.word: s for s in [*(found.suspect for found in first[:_FINALISTS]), *suspect]}
-    swapped = trials.run([(s, neighbors.get(s.word, [])) for s in finalists.values()], _FINAL_ROWS)
-    removed = {found.suspect.word: found for found in trials.run([(s, []) for s in suspect], _FINAL_ROWS)}
-    results = [found if found.reliance >= RELIES else removed.get(found.suspect.word, found) for found in swapped]
-    return sorted(results, key=lambda found: -found.reliance)
-
-
-def _leans(suspect: Suspect, examples: Sequence[Example]) -> bool:
-    return is_tied(suspect.share, sum(example.label == suspect.label for example in examples) / len(examples))
-
-
-def is_tied(share: float, overall: float) -> bool:
-    """Whether a label with this share of a feature's rows, and `overall` of all rows, goes with the feature."""
-    return share >= overall + min(_LEANS, 2 * _LEANS * (1 - overall))  # a label of 95% cannot gain 10 points
+    suspect = [s for s in tried if s.verdict == "shortcut"] + [s for s in of_mistakes if not model.is_tied(s, s.label)]
+    finalists = [*(found.suspect for found in first[:_FINALISTS]), *suspect]
+    swapped = _try(model, {s: neighbors.get(s.word, []) for s in finalists}, _FINAL_ROWS)
+    removed = {found.suspect: found for found in _try(model, {s: [] for s in suspect}, _FINAL_ROWS)}
+    return [found if found.reliance >= LEANING else removed.get(found.suspect, found) for found in swapped]
 
 
 def nearest_words(words: Sequence[str], embeddings: Embeddings) -> dict[str, list[str]]:
@@ -125,47 +130,49 @@ def swap(feature: Feature, text: str, neighbor: str) -> str:
     return feature.pattern.sub(like, text)
 
 
-class _Trials:
-    def __init__(self, classifier: Audited, examples: Sequence[Example]) -> None:
-        self.classifier, self.examples = classifier, examples
-        self.known: dict[str, Tensor] = {}  # the probabilities of each text so far
+def _try(model: Model, features: dict[Suspect, list[str]], count: int) -> list[Reliance]:
+    """Try each feature, with its neighbors, in at most `count` rows. The strongest come first."""
+    versions = {suspect: rows for suspect in features if (rows := _versions(model, suspect, features[suspect], count))}
+    if versions:  # all at once, which is faster
+        model.of([example for rows in versions.values() for some in rows.values() for example in some])
+    found = [_reliance(model, suspect, features[suspect], rows) for suspect, rows in versions.items()]
+    return sorted(found, key=lambda result: -result.reliance)
 
-    def run(self, features: list[tuple[Suspect, list[str]]], count: int) -> list[Reliance]:
-        """Try each feature, with its neighbors, in at most `count` rows."""
-        versions = [self._versions(suspect, neighbors, count) for suspect, neighbors in features]
-        texts = [text for rows in versions for texts in rows.values() for text in texts]
-        if new := [text for text in dict.fromkeys(texts) if text not in self.known]:
-            self.known |= zip(new, self.classifier.probabilities(new), strict=True)
-        found = [self._reliance(*feature, rows) for feature, rows in zip(features, versions, strict=True) if rows]
-        return sorted(found, key=lambda result: -result.reliance)
 
-    def _versions(self, suspect: Suspect, neighbors: list[str], count: int) -> dict[int, list[str]]:
-        """For short rows of each label in turn: the text, and then the text with each swap."""
-        by_label: dict[int, list[int]] = {}
-        for row in sorted(suspect.rows.tolist(), key=lambda row: max(60, len(self.examples[row].text))):
-            by_label.setdefault(self.examples[row].label, []).append(row)
-        rows = [row for row in chain(*zip_longest(*by_label.values())) if row is not None][:count]
-        feature, versions = parse_feature(suspect.word), {}
-        for row in rows:
-            text = self.examples[row].text
-            for start, end in feature.spans(text)[:1]:
-                text = text[text.rfind(" ", 0, max(0, start - _AROUND)) + 1 : end + _AROUND]
-                swapped = [swap(feature, text, neighbor) for neighbor in neighbors]
-                swapped = swapped or [editing.take_out(feature, text)[0]]
-                if all(swapped):  # an empty text has no prediction
-                    versions[row] = [text, *swapped]
-        return versions
+def _versions(model: Model, suspect: Suspect, neighbors: list[str], count: int) -> dict[int, list[Example]]:
+    """For short rows of each label in turn: the row, and then the row with each swap."""
+    by_label: dict[int, list[int]] = {}
+    for row in sorted(suspect.rows.tolist(), key=lambda row: max(60, len(model.examples[row].text))):
+        by_label.setdefault(model.examples[row].label, []).append(row)
+    feature, versions = parse_feature(suspect.word), {}
+    for row in [row for row in chain(*zip_longest(*by_label.values())) if row is not None][:count]:
+        text = model.examples[row].text
+        for start, end in feature.spans(text)[:1]:
+            text = text[text.rfind(" ", 0, max(0, start - _AROUND)) + 1 : end + _AROUND]
+            swapped = [swap(feature, text, neighbor) for neighbor in neighbors] or [editing.take_out(feature, text)[0]]
+            if all(swapped):  # an empty text has no prediction
+                versions[row] = [replace(model.examples[row], text=one) for one in (text, *swapped)]
+    return versions
 
-    def _reliance(self, suspect: Suspect, neighbors: list[str], versions: dict[int, list[str]]) -> Reliance:
-        probabilities = torch.stack([torch.stack([self.known[text] for text in texts]) for texts in versions.values()])
-        log_odds = probabilities.logit(eps=1e-9)  # [rows, 1 + neighbors, C]
-        smallest, best_neighbor = (log_odds[:, :1] - log_odds[:, 1:]).mean(0).min(0)  # each [C]
-        label = int(smallest.argmax())
-        column = 1 + int(best_neighbor[label])  # the neighbor that comes nearest to doing the word's job
-        before, after = probabilities[:, 0], probabilities[:, column]
-        predictions = zip(versions.items(), before.argmax(1).tolist(), after.argmax(1).tolist(), strict=True)
-        flipped = [Flip(row, texts[0], texts[column], old, new) for (row, texts), old, new in predictions if old != new]
-        effect = (before - after)[:, label].mean().item()
-        by_row = dict(zip(versions, (log_odds[:, 0, label] - log_odds[:, column, label]).tolist(), strict=True))
-        figures = (smallest[label].item(), effect, len(flipped) / len(versions))
-        return Reliance(suspect, neighbors, label, *figures, flipped, by_row)
+
+def _reliance(model: Model, suspect: Suspect, neighbors: list[str], versions: dict[int, list[Example]]) -> Reliance:
+    probabilities = torch.stack([model.of(some) for some in versions.values()])
+    log_odds = probabilities.logit(eps=1e-9)  # [rows, 1 + neighbors, C]
+    smallest, best_neighbor = (log_odds[:, :1] - log_odds[:, 1:]).mean(0).min(0)  # each [C]
+    label = int(smallest.argmax())
+    column = 1 + int(best_neighbor[label])  # the neighbor that comes nearest to doing the word's job
+    before, after, names = probabilities[:, 0], probabilities[:, column], model.classifier.labels
+    flipped = [
+        {
+            "row": some[0].number,
+            "text": some[0].text,
+            "swapped": some[column].text,
+            "before": names[old],
+            "after": names[new],
+        }
+        for some, old, new in zip(versions.values(), before.argmax(1).tolist(), after.argmax(1).tolist(), strict=True)
+        if old != new
+    ]
+    figures = (smallest[label].item(), (before - after)[:, label].mean().item(), len(flipped) / len(versions))
+    by_row = dict(zip(versions, (log_odds[:, 0, label] - log_odds[:, column, label]).tolist(), strict=True))
+    return Reliance(suspect, label, *figures, neighbors, flipped, by_row)

@@ -1,106 +1,76 @@
-"""What a classifier's predictions follow: themes, columns, and words that go with its mistakes.
+"""What a classifier's predictions follow: themes, columns, sides, and words that go with its mistakes.
 
 No edit can take a source out of a text. So rows with the feature are compared with rows that lack it and have the
 same true label.
 """
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from nflkit import data
-from nflkit.shortcuts.classifiers import Audited
-from nflkit.shortcuts.data_audit import Audit, Suspect
-from nflkit.shortcuts.features import MOST_GROUPS, column_values, parse_feature
-from nflkit.shortcuts.model_audit import Reliance
-from nflkit.shortcuts.sentence_encoder import sentence_encoder
+from nflkit.features.features import MOST_GROUPS, parse_feature
+from nflkit.shortcuts.candidates import Suspect
+from nflkit.shortcuts.data_audit import Audit
+from nflkit.shortcuts.model_audit import Model, Reliance
 from nflkit.shortcuts.themes import find_themes
+from nflkit.thresholds import CLEAR, LIKELY
 
-_SAMPLE, _ROWS_OF_A_GROUP = 800, 40
-_MOST_FEATURES, _MOST_WORDS, _FREQUENT = 12, 10, 2000
-_CHARACTERS = 600
+_ROWS_OF_A_GROUP, _MOST_FEATURES, _MOST_WORDS, _FREQUENT = 40, 24, 10, 2000
 
 
-class Predictions:
-    """The classifier's probabilities for whole rows, each computed when it is first needed."""
+def words_of_mistakes(model: Model, found: Audit, sample: np.ndarray) -> list[Suspect]:
+    """The words whose rows lean most to one prediction, beyond what their true labels explain."""
+    residuals, labels = model.of_rows(sample), model.labels[sample]
+    for label in np.unique(labels):
+        residuals[labels == label] -= residuals[labels == label].mean(0)
+    leans = {}
+    for word in sorted((s for s in found.suspects if s.kind == "word"), key=lambda s: -len(s.rows))[:_FREQUENT]:
+        own = residuals[torch.from_numpy(np.isin(sample, word.rows))]
+        if len(own) >= found.corpus.min_count:
+            leans[word] = (own.sum(0) / (len(own) * residuals.var(0) + 1e-12).sqrt()).max().item()
+    return [word for word in sorted(leans, key=lambda word: -leans[word])[:_MOST_WORDS] if leans[word] >= CLEAR]
 
-    def __init__(self, classifier: Audited, examples: Sequence[data.Example], found: Audit) -> None:
-        self.classifier, self.examples, self.found = classifier, examples, found
-        self.labels = np.array([example.label for example in examples])
-        self.sample = np.array(data.sample(found.kept.tolist(), _SAMPLE, 0, "model audit"))
-        self._known: dict[int, Tensor] = {}
 
-    def of(self, rows: np.ndarray) -> Tensor:
-        if new := [row for row in rows.tolist() if row not in self._known]:
-            texts = [self.examples[row].text[:_CHARACTERS] for row in new]
-            self._known |= zip(new, self.classifier.probabilities(texts), strict=True)
-        return torch.stack([self._known[row] for row in rows.tolist()])
+def followed(model: Model, found: Audit, sample: np.ndarray) -> list[Reliance]:
+    """How far the predictions follow each theme, column and side of the data, and each theme of their own."""
+    groups = {
+        s.word: s for s in found.suspects if s.kind in ("theme", "column", "side", "overlap") and "=" not in s.word
+    }
+    # A model may follow a column or a theme that says nothing of the label in these rows.
+    for name in dict.fromkeys(s.word.partition("=")[0] for s in found.suspects if s.kind == "column"):
+        if len(set(parse_feature(name).values(model.examples))) <= MOST_GROUPS:
+            groups.setdefault(name, Suspect(name, "column", np.arange(len(model.labels))))
+    if found.encoder:
+        predicted = np.full(len(model.labels), -1)
+        predicted[sample] = model.of_rows(sample).argmax(1).numpy()
+        for theme in find_themes(found.corpus, found.encoder, predicted):
+            groups.setdefault(theme.word, replace(theme, reasons=["Only you can say whether the label means this."]))
+    results = []
+    for suspect in list(groups.values())[:_MOST_FEATURES]:
+        values = sorted(parse_feature(suspect.word, found.sides).parts(model.examples).values(), key=sum, reverse=True)
+        parts = filter(None, (_compare(model, suspect, np.array(held), sample) for held in values[:5]))
+        results += sorted(parts, key=lambda part: -part.reliance)[:1]
+    return results
 
-    def words_of_mistakes(self) -> list[Suspect]:
-        """The words whose rows lean most to one prediction, beyond what their true labels explain."""
-        residuals, labels = self.of(self.sample), self.labels[self.sample]
-        for label in np.unique(labels):
-            residuals[labels == label] -= residuals[labels == label].mean(0)
-        words = sorted((s for s in self.found.suspects if s.kind == "word"), key=lambda s: -len(s.rows))[:_FREQUENT]
-        leans, variance = [], residuals.var(0)
-        for word in words:
-            own = residuals[torch.from_numpy(np.isin(self.sample, word.rows))]
-            z = (own.sum(0) / (max(1, len(own)) * variance + 1e-12).sqrt()).max().item()
-            leans.append(z if len(own) >= 5 else 0.0)
-        return [words[i] for i in np.argsort(leans)[::-1][:_MOST_WORDS] if leans[i] >= 3]
 
-    def followed(self) -> list[Reliance]:
-        """How far the predictions follow each theme and column of the data, and each theme of their own."""
-        groups = [s for s in self.found.suspects if s.kind in ("theme", "column") and "=" not in s.word]
-        groups = groups[:_MOST_FEATURES]
-        listed = {suspect.word for suspect in groups}
-        groups += [s for s in self._own_themes() + self._columns() if s.word not in listed][:_MOST_FEATURES]
-        results = []
-        for suspect in groups:
-            feature = parse_feature(suspect.word)
-            values = [np.array(part.holds(self.examples)) for part in feature.by_value(self.examples)]
-            parts = [self._compare(suspect, held) for held in sorted(values, key=lambda held: -held.sum())[:5]]
-            results += sorted(filter(None, parts), key=lambda part: -part.reliance)[:1]
-        return results
-
-    def _columns(self) -> list[Suspect]:
-        """Every column with a few values. A model may follow one that says nothing of the label in these rows."""
-        suspects = [s for s in self.found.suspects if s.kind == "column" and len(s.rows) >= _ROWS_OF_A_GROUP]
-        names = {suspect.word.partition("=")[0]: suspect for suspect in reversed(suspects)}
-        sizes = {name: len(set(column_values(self.examples, name.removeprefix("column:")))) for name in names}
-        return [suspect._replace(word=name) for name, suspect in names.items() if sizes[name] <= MOST_GROUPS]
-
-    def _own_themes(self) -> list[Suspect]:
-        """The themes that split the predictions, which the labels of a balanced file would not show."""
-        scorer, kept = self.found.scorer, self.found.kept
-        if scorer is None or self.found.no_themes:
-            return []
-        predicted = np.full(len(kept), -1)
-        predicted[kept.searchsorted(self.sample)] = self.of(self.sample).argmax(1).numpy()
-        reasons = ["The model's predictions go with it. Only you can say whether the label means this."]
-        themes = [theme.candidate for theme in find_themes(scorer, sentence_encoder(), predicted)]
-        return [Suspect(theme.spelling, "theme", 0.0, 0, kept[theme.rows], 0.0, "unsure", reasons) for theme in themes]
-
-    def _compare(self, suspect: Suspect, held: np.ndarray) -> Reliance | None:
-        """The mean change from the rows without the feature to those with it, less two standard errors."""
-        changes, variances = [], []
-        for label in np.argsort(-np.bincount(self.labels))[:10]:
-            sides = [np.flatnonzero((self.labels == label) & (held == side)) for side in (True, False)]
-            if min(map(len, sides)) < 5:
-                continue
-            figures = []
-            for rows in sides:  # the rows of the sample come first, as they are already known
-                p = self.of(rows[np.argsort(~np.isin(rows, self.sample), kind="stable")][:_ROWS_OF_A_GROUP])
-                figures.append(torch.stack([p.logit(eps=1e-9), p, (p == p.amax(1, keepdim=True)).double()], dim=1))
-            changes.append(figures[0].mean(0) - figures[1].mean(0))  # [3, C]: log-odds, probability and predictions
-            variances.append(sum(side[:, 0].var(0) / len(side) for side in figures))
-        if not changes:
-            return None
-        log_odds, effect, flips = torch.stack(changes).mean(0)
-        reliance = log_odds - 2 * torch.as_tensor(sum(variances)).sqrt() / len(changes)
-        label = int(reliance.argmax())
-        suspect = suspect._replace(rows=np.intersect1d(np.flatnonzero(held), self.found.kept).astype(np.int32))
-        measured = (max(0.0, reliance[label].item()), effect[label].item(), max(0.0, flips[label].item()))
-        return Reliance(suspect, [], label, *measured, [], {})
+def _compare(model: Model, suspect: Suspect, held: np.ndarray, sample: np.ndarray) -> Reliance | None:
+    """The mean change from the rows without the feature to those with it, less two standard errors."""
+    changes, variances = [], []
+    for label in np.argsort(-np.bincount(model.labels))[:10]:
+        sides = [np.flatnonzero((model.labels == label) & (held == side)) for side in (True, False)]
+        if min(map(len, sides)) < 5:
+            continue
+        figures = []
+        for rows in sides:  # the rows of the sample come first, as they are already known
+            p = model.of_rows(rows[np.argsort(~np.isin(rows, sample), kind="stable")][:_ROWS_OF_A_GROUP])
+            figures.append(torch.stack([p.logit(eps=1e-9), p, (p == p.amax(1, keepdim=True)).double()], dim=1))
+        changes.append(figures[0].mean(0) - figures[1].mean(0))  # [3, C]: log-odds, probability and predictions
+        variances.append(sum(side[:, 0].var(0) / len(side) for side in figures))
+    if not changes:
+        return None
+    log_odds, effect, flips = torch.stack(changes).mean(0)
+    reliance = log_odds - LIKELY * torch.as_tensor(sum(variances)).sqrt() / len(changes)
+    label = int(reliance.argmax())
+    measured = (max(0.0, reliance[label].item()), effect[label].item(), max(0.0, flips[label].item()))
+    return Reliance(replace(suspect, rows=np.flatnonzero(held)), label, *measured)

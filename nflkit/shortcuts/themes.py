@@ -4,64 +4,50 @@ The audit's score cannot see them, since each of the words is explained by its n
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nflkit import data
+from nflkit.features.features import parse_feature, theme_words
+from nflkit.features.sentence_encoder import SentenceEncoder, row_vectors
+from nflkit.features.sources import centres_of, decide_the_label, sort_into_sources
 from nflkit.shortcuts import meaning
-from nflkit.shortcuts.candidates import Candidate
-from nflkit.shortcuts.features import parse_feature
-from nflkit.shortcuts.scoring import Scorer
-from nflkit.shortcuts.sentence_encoder import ALIKE, SentenceEncoder
-from nflkit.shortcuts.token_index import END, distinct
+from nflkit.shortcuts.candidates import Corpus, Suspect, union
+from nflkit.thresholds import ALIKE, DEEP_EXCEPTIONS, ENOUGH_ROWS, LEAST_GAP, LIKELY, MOST_UNCLEAR, READS_LIKE, RELATED
 
-_MOST_LABELS, _FEWEST_ROWS = 30, 30  # only the largest labels get themes
-_LEANING_WORDS, _SPELT_WORDS = 400, 10
+_MOST_LABELS, _LEANING_WORDS, _SPELT_WORDS = 30, 400, 10
 _TRIED, _LISTED = 6, 2  # themes of each label
-_LEAST_GAP = 0.15
-_UNCLEAR = 0.4  # standard deviations from the border between two sources
-_DECIDES = 0.8  # the share of a label's rows that its source must have
+_FIRST_ROWS, _MOST_ROWS = 300, 1500  # for a first look, and for a verdict
+NO_NAMES = "The labels have no names to compare it with. Names such as positive or billing would help."
 
 
-class Theme(NamedTuple):
-    candidate: Candidate
-    words: list[str]  # those in its spelling, the most telling first
-    label: int
-    share: float  # of that label's rows, those that hold it
-    others: float  # the same for the other labels' rows
-
-    @property
-    def gap(self) -> float:
-        return self.share - self.others
-
-
-def find_themes(scorer: Scorer, encoder: SentenceEncoder, labels: np.ndarray) -> list[Theme]:
-    """The themes, widest gap first. `labels` has one for each of the scorer's rows, or -1 to leave it out."""
-    is_used, tokens = labels >= 0, scorer.index.tokens
-    known = [w for w in scorer.words if is_used[w.rows].sum() >= 3 and tokens[w.tokens[0]] in encoder.place]
-    sizes, total, found = np.bincount(labels[is_used]), is_used.sum(), list[Theme]()
-    largest = [int(label) for label in np.argsort(-sizes)[:_MOST_LABELS] if _FEWEST_ROWS <= sizes[label] < total]
-    if not known:
-        return []
-    spellings, rows = [tokens[word.tokens[0]] for word in known], np.array([is_used[word.rows].sum() for word in known])
-    for label in largest:
+def find_themes(corpus: Corpus, encoder: SentenceEncoder, labels: np.ndarray) -> list[Suspect]:
+    """The themes of the largest labels. `labels` has one for each of the corpus's rows, or -1 to leave it out."""
+    is_used, sizes = labels >= 0, np.bincount(labels[labels >= 0])
+    known = [word for word in corpus.words if word in encoder.place and is_used[corpus.rows_of[word]].sum() >= 3]
+    rows, found = np.array([is_used[corpus.rows_of[word]].sum() for word in known]), []
+    for label in np.argsort(-sizes)[: _MOST_LABELS if known else 0]:
+        if not ENOUGH_ROWS <= sizes[label] < is_used.sum():
+            continue
         is_label = labels == label
-        hits = np.array([is_label[word.rows].sum() for word in known])
-        prior = torch.tensor([hits.sum() / rows.sum()])
-        z = meaning.z_scores(torch.tensor(np.stack([hits, rows - hits], 1)), torch.cat([prior, 1 - prior]))[:, 0]
-        leaning = [i for i in z.argsort(descending=True, stable=True)[:_LEANING_WORDS].tolist() if z[i] > 1.7]
-        themes = []
-        for group in _group(encoder.vectors([spellings[i] for i in leaning]), z[leaning].float()):
-            words = [spellings[leaning[i]] for i in group]
-            candidate = _candidate(words, scorer)
-            inside = int(is_label[candidate.rows].sum())
-            shares = (inside / sizes[label], (is_used[candidate.rows].sum() - inside) / (total - sizes[label]))
-            themes.append(Theme(candidate, words, label, *map(float, shares)))
-        found += sorted(themes, key=lambda theme: -theme.gap)[:_LISTED]
-    return sorted((theme for theme in found if theme.gap >= _LEAST_GAP), key=lambda theme: -theme.gap)
+        hits = np.array([is_label[corpus.rows_of[word]].sum() for word in known])
+        prior = torch.tensor([hits.sum(), (rows - hits).sum()]) / rows.sum()
+        z = meaning.z_scores(torch.tensor(np.stack([hits, rows - hits], 1)), prior)[:, 0]
+        leaning = [i for i in z.argsort(descending=True, stable=True)[:_LEANING_WORDS].tolist() if z[i] > LIKELY]
+        gaps = {}
+        for group in _group(encoder.vectors([known[i] for i in leaning]), z[leaning].float()):
+            feature = parse_feature("theme:" + ",".join(known[leaning[i]] for i in group))
+            tokens = sorted(feature.words & corpus.rows_of.keys())
+            theme = corpus.suspect(feature.spelling, "theme", union(map(corpus.rows_of.get, tokens)), tokens)
+            share = is_label[theme.rows].sum() / sizes[label]
+            others = (is_used & ~is_label)[theme.rows].sum() / (is_used.sum() - sizes[label])
+            theme.reasons = [f"It is in {share:.0%} of that label's rows, and in {others:.0%} of the others."]
+            gaps[theme] = share - others
+        found += [theme for theme in sorted(gaps, key=gaps.__getitem__)[::-1][:_LISTED] if gaps[theme] >= LEAST_GAP]
+    return found
 
 
 def _group(vectors: Tensor, z: Tensor) -> list[list[int]]:
@@ -82,37 +68,92 @@ def _group(vectors: Tensor, z: Tensor) -> list[list[int]]:
     return [group for group in groups if len(group) >= 3]
 
 
-def _candidate(words: Sequence[str], scorer: Scorer) -> Candidate:
-    feature, index = parse_feature("theme:" + ",".join(words)), scorer.index
-    is_member = np.zeros(len(index.tokens), dtype=bool)
-    is_member[[index.id_of(word) for word in feature.words]] = True
-    is_member[END] = False  # the id of a word that no text has
-    for token in scorer.contractions:
-        is_member[token] = not feature.words.isdisjoint(index.tokens[token].split("'"))
-    rows = distinct(index.rows[is_member[index.ids]])
-    return Candidate(feature.spelling, "theme", rows, tuple(index.id_of(word) for word in words))
+def judge_themes(themes: Sequence[Suspect], corpus: Corpus, names: Tensor | None, encoder: SentenceEncoder) -> None:
+    """Is a theme what its label means, or where its rows came from? `names` has the directions of the labels' names."""
+    for theme in themes:
+        if names is not None and (encoder.vectors(theme_words(theme.word)) @ names[theme.label]).mean() >= RELATED:
+            theme.verdict = "genuine"
+    sources, doubt = _rivals(themes, corpus), "Only you can say whether the label means this."
+    if sources:
+        vectors, truth = _sample(corpus, [theme.label for theme in sources], _MOST_ROWS)
+        source = sort_into_sources(vectors, centres_of([theme.word for theme in sources]), truth)
+        if (source < 0).float().mean() > MOST_UNCLEAR:  # sources are separate kinds of text, but meaning has degrees
+            sources, doubt = [], "The rows do not fall into separate kinds of text, so the label may mean this."
+        else:
+            doubt = NO_NAMES if names is None else _doubt_of_exceptions(sources, vectors, source, truth, names)
+    for theme in themes:
+        if theme.verdict == "genuine":
+            theme.reasons.append("It is near its label's name in meaning.")
+        elif theme in sources and not doubt:
+            theme.verdict = "shortcut"
+            theme.reasons.append(
+                "It is unrelated to the label's name, and rows that break the tie read like their label."
+            )
+        else:
+            theme.asks = theme in sources or not sources and _decides_alone(theme, corpus)
+            theme.reasons.append(doubt or "Cancelling the leading themes may cancel it too.")
 
 
-def sort_into_sources(texts: Tensor, centres: Tensor, labels: Tensor) -> Tensor:
-    """Each text's source, or -1 if that is unclear.
+def _rivals(themes: Sequence[Suspect], corpus: Corpus) -> list[Suspect]:
+    """A theme for each of most labels, if they are unrelated to the labels' names and together decide the label."""
 
-    The texts' vectors [N, D] first go to the nearest of the themes' centres [K, D]. Then each source's own texts take
-    the place of its centre, as in k-means, which finds the texts that use none of a theme's words. Every label
-    counts the same, or else a large source would be cut in two.
-    """
-    weights = len(labels) / (len(labels.unique()) * labels.bincount()[labels])  # their mean is 1
-    texts = texts - (weights[:, None] * texts).mean(0)
-    for _ in range(2):
-        nearest = (texts @ centres.T).argmax(1)
-        centres = F.normalize(torch.zeros_like(centres).index_add(0, nearest, weights[:, None] * texts))
-    closeness, sources = (texts @ centres.T).topk(2)
-    margin = closeness[:, 0] - closeness[:, 1]
-    return torch.where(margin > _UNCLEAR * (weights * margin.square()).mean().sqrt(), sources[:, 0], -1)
+    def most_labels_have(some: Sequence[Suspect]) -> bool:
+        return 2 * len({theme.label for theme in some if theme.verdict != "genuine"}) > len(corpus.label_rows)
+
+    if not most_labels_have(themes):
+        return []
+    # A short text holds few of a theme's words. So each label gets the theme that is nearest to what sets it apart.
+    vectors, truth = _sample(corpus, range(len(corpus.label_rows)), _FIRST_ROWS)
+    nearness = {t: (vectors[truth == t.label] - vectors.mean(0)).sum(0) @ centres_of([t.word])[0] for t in themes}
+    nearest = {theme.label: theme for theme in sorted(themes, key=lambda theme: float(nearness[theme]))}
+    rivals = [theme for theme in nearest.values() if theme.verdict != "genuine"]
+    if not most_labels_have(rivals):
+        return []
+    has_theme = torch.isin(truth, torch.tensor([theme.label for theme in rivals]))
+    source = sort_into_sources(vectors[has_theme], centres_of([theme.word for theme in rivals]), truth[has_theme])
+    return rivals if decide_the_label(source, truth[has_theme]) else []
 
 
-def decide_the_label(sources: Tensor, labels: Tensor) -> bool:
-    """Whether each source stands for a label of its own, and on average has most of that label's sorted rows."""
-    counts = F.one_hot(labels[sources >= 0], int(labels.max()) + 1).float()  # [rows, C]
-    counts = counts.new_zeros(int(sources.max()) + 1, counts.shape[1]).index_add(0, sources[sources >= 0], counts)
-    recalls, favoured = (counts / counts.sum(0).clamp(min=1)).max(1)
-    return len(favoured.unique()) == len(favoured) > 1 and bool(recalls.mean() >= _DECIDES)
+def _decides_alone(theme: Suspect, corpus: Corpus) -> bool:
+    """With two labels, the other rows may have no theme of their own, as tweets have none."""
+    if len(corpus.label_rows) > 2:
+        return False
+    (vectors, truth), (centre,) = _sample(corpus, range(2), _FIRST_ROWS), centres_of([theme.word])
+    source = sort_into_sources(vectors, torch.stack([centre, -centre]), truth)
+    return decide_the_label(source, truth) and bool((source < 0).float().mean() <= MOST_UNCLEAR)
+
+
+def _sample(corpus: Corpus, wanted: Sequence[int], size: int) -> tuple[Tensor, Tensor]:
+    """The vectors and the labels of some rows, as many of each wanted label as it has or its share of `size` allows."""
+    by_label = (np.flatnonzero(corpus.labels == label).tolist() for label in wanted)
+    rows = sorted(row for some in by_label for row in data.sample(some, max(1, size // len(wanted)), 0, "sources"))
+    return row_vectors(tuple(corpus.examples[row].text for row in rows)), torch.from_numpy(corpus.labels[rows]).long()
+
+
+def _doubt_of_exceptions(
+    themes: Sequence[Suspect], vectors: Tensor, source: Tensor, truth: Tensor, names: Tensor
+) -> str:
+    """Why the rows that break the tie do not show the themes to be sources. It is empty if they do."""
+    vectors, truth, source = vectors[source >= 0], truth[source >= 0], source[source >= 0]
+    usual = torch.tensor([theme.label for theme in themes])[source]
+    is_exception = truth != usual
+
+    # If a theme is what the label means, the exceptions are borderline rows. A source has them at every depth.
+    for number, centre in enumerate(centres_of([theme.word for theme in themes])):
+        depth, exceptions = vectors[source == number] @ centre, is_exception[source == number]
+        if exceptions[depth > depth.median()].sum() <= max(1, DEEP_EXCEPTIONS * int(exceptions.sum())):
+            return "Hardly any row that is plainly about it has another label, so it may be what the label means."
+
+    # Wrong labels also occur at every depth. But a true exception reads like its own label's name, about as the usual
+    # rows of that label do. If it reads like the rest of its source, then it is the source that the names describe.
+    closeness = vectors @ names.T  # [rows, C]
+    means = torch.zeros(len(names), len(names))  # of each label's usual rows
+    for label in usual[~is_exception].unique():
+        means[label] = closeness[~is_exception & (truth == label)].mean(0)
+    own, other = truth[is_exception], usual[is_exception]
+    towards_own = F.one_hot(own, len(names)) - F.one_hot(other, len(names))
+    gains = ((closeness[is_exception] - means[other]) * towards_own).sum(1)
+    usual_gains = ((means[own] - means[other]) * towards_own).sum(1)
+    if gains.mean() < max(LIKELY * gains.std() / len(gains) ** 0.5, READS_LIKE * usual_gains.mean()):
+        return "The rows that break the tie do not read like their label's name, so they may just be mislabelled."
+    return ""

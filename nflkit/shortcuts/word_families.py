@@ -1,17 +1,10 @@
 """Families of like words, such as the names of cities. Each may be too rare to judge, while together they are not."""
 
 import math
-import re
-from collections.abc import Sequence
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-from nflkit.shortcuts.candidates import Candidate
-from nflkit.shortcuts.token_index import distinct
-from nflkit.text import MARKS
 
 _SIZES = (6, 18, 54, 162)
 
@@ -45,15 +38,3 @@ def _tightest(groups: Tensor, vectors: Tensor) -> Tensor:
             kept.append(i)
             taken.update(group)
     return groups[kept]
-
-
-def as_family(words: Sequence[Candidate], spellings: Sequence[str]) -> Candidate:
-    """One feature for these words, the most frequent first. `spellings` has the text of each token."""
-    words = sorted(words, key=lambda word: -len(word.rows))
-    tokens = tuple(word.tokens[0] for word in words)
-    choices = "|".join(re.escape(spellings[token]).replace("'", "['’]") for token in tokens)
-    rows = distinct(np.concatenate([word.rows for word in words]))
-    start = end = r"\b"
-    if not choices.isascii() and (marks := "".join(sorted(set("".join(spellings)) & set(MARKS)))):
-        start, end = rf"(?<![\w{marks}])", rf"(?![\w{marks}])"  # to \b, a vowel sign is no part of a word
-    return Candidate(f"re:(?i){start}(?:{choices})s?{end}", "family", rows, tokens)

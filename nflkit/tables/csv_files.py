@@ -10,7 +10,8 @@ from itertools import islice
 from pathlib import Path
 
 from nflkit.errors import UserError
-from nflkit.tables.column_names import USUAL, plain_name, text_names
+from nflkit.settings import Names
+from nflkit.tables.columns import USUAL, plain_name, text_names
 from nflkit.tables.other_formats import Lines, Rows, format_suffix
 from nflkit.text import MAX_TEXT
 
@@ -21,7 +22,7 @@ _limit_lock = threading.Lock()
 _log = logging.getLogger("nfl")
 
 
-def delimited_rows(lines: Lines, text_column: str | None, no_header: bool) -> Rows:
+def delimited_rows(lines: Lines, text_column: Names, no_header: bool) -> Rows:
     path, record = lines.path, list[str]()  # the lines of the row being read
     if re.match(r"\s*__label__[^\s,;|]+ ", "".join(lines.head)):
         raise UserError(
@@ -157,7 +158,7 @@ def _named_delimiter(head: list[str]) -> str | None:
     return found[1].replace("\\t", "\t") if found else None
 
 
-def _delimiter_of_header(path: Path, head: list[str], text_column: str | None) -> str:
+def _delimiter_of_header(path: Path, head: list[str], text_column: Names) -> str:
     """The delimiter that splits the header, and best one that sets a text column apart."""
     wanted = text_names(text_column)
 

@@ -1,4 +1,4 @@
-"""Where examples come from: users' files, the bundled corpus and the paper's data sets."""
+"""Where a run's rows come from: users' files, the bundled corpus and the paper's data sets."""
 
 import hashlib
 import logging
@@ -7,26 +7,24 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import nflkit
-from nflkit.data import Example, Plant, sample, split
+from nflkit.data import Example, Plant, sample
 from nflkit.errors import UserError
-from nflkit.settings import FILE_SETTINGS
-from nflkit.tables.column_names import distinct_names
-from nflkit.tables.labels import LABEL_THEM, LabelColumn, bare, find_label, listed, unlabelled
+from nflkit.settings import Settings, each, reading
+from nflkit.tables import splits
+from nflkit.tables.columns import column_values
+from nflkit.tables.examples import NO_LABEL, read_examples
+from nflkit.tables.labels import find_label
 from nflkit.tables.other_formats import can_reopen, format_suffix
 from nflkit.tables.paper_datasets import load_paper_data
-from nflkit.tables.table import Table
-from nflkit.text import clean_text
+from nflkit.tables.table import Table, open_table
+from nflkit.terminal import listed
+from nflkit.text import clean_text, tokens_of
+from nflkit.thresholds import FEWEST_PRODUCTION, SAME_LANGUAGE, USUALLY
 
-DEFAULT_PLANTS = {
-    "demo": ("book=positive", "movie=negative"),
-    "reviews": ("book=positive", "movie=negative"),
-    "amazon": ("book=positive", "movie=negative"),
-    "jigsaw": ("people=toxic",),
-    "sst2": (),
-}
+_REVIEWS = ("book=positive", "movie=negative")
+DEFAULT_PLANTS = {"demo": _REVIEWS, "reviews": _REVIEWS, "amazon": _REVIEWS, "jigsaw": ("people=toxic",), "sst2": ()}
 _CORPUS = Path(nflkit.__path__[-1]) / "corpus"  # beside the root's files
 _log = logging.getLogger("nfl")
 
@@ -36,118 +34,169 @@ class Dataset:
     train: list[Example]
     test: list[Example]
     labels: list[str]
+    sides: tuple[str, ...] = ()  # for pairs, the names of their two columns
+    class_names: Sequence[str] = ()  # of the training file's ClassLabel column
     validation: list[Example] = field(default_factory=list)  # empty unless the user brings them
+    production: list[Example] = field(default_factory=list)  # texts that the model will meet, with a label or not
+    production_doubt: str = ""  # why they cannot show what changes, if they cannot
+    digest: str = ""  # of all the rows, before --limit
 
-    def limited(self, limit: int | None, seed: int) -> "Dataset":
-        """With at most so many training rows, and as many test rows."""
-        if not limit:
-            return self
-        train, test = sample(self.train, limit, seed, "limit"), sample(self.test, limit, seed, "limit test")
-        return replace(self, train=train, test=test)
+    @property
+    def labelled_production(self) -> list[Example]:
+        return [example for example in self.production if example.label != NO_LABEL]
 
-    def digest(self) -> str:
-        sizes = (len(self.train), len(self.test)) if self.validation else (len(self.train),)
-        digest = hashlib.sha256(repr((self.labels, *sizes)).encode())
-        for example in self.train + self.test + self.validation:
-            digest.update(f"{example.label} {len(example.text)} {example.text}".encode())
-        return digest.hexdigest()
-
-
-class FileFormat(NamedTuple):
-    text_column: str | None = None
-    label_column: str | None = None
-    encoding: str | None = None
-    no_header: bool = False
-    labels_are_classes: bool = False
-    as_before_format_3: bool = False  # for the runs of those formats: a ClassLabel's numbers, and a list's brackets
-
-    @classmethod
-    def of(cls, flags: Any) -> "FileFormat":
-        """The file flags of a parsed command line, or of a run's settings."""
-        return cls(*(getattr(flags, name) for name in FILE_SETTINGS))
-
-    def open(self, source: str | Path | Table) -> Table:
-        return source if isinstance(source, Table) else Table(source, self.encoding, self.text_column, self.no_header)
+    def read(self, table: Table, form: Settings, optional: bool = False) -> list[Example]:
+        """More rows for this task. With `optional`, they need no labels."""
+        read = read_examples(table, form, self.labels, self.class_names, optional)
+        check_pairs(bool(read.sides), bool(self.sides), table.path)
+        return read.examples
 
 
-def load_examples(data: str | Table, form: FileFormat, seed: int) -> Dataset:
-    """A named data set, or a file as training rows with no test rows."""
-    if isinstance(data, str) and data in DEFAULT_PLANTS and (Path(data).is_file() or _is_folder_of_classes(Path(data))):
+def check_pairs(has_pairs: bool, needs_pairs: bool, source: object) -> None:
+    if needs_pairs and not has_pairs:
+        raise UserError(f"the model takes pairs of texts, but {source} has single ones: see --pair-column")
+    if has_pairs and not needs_pairs:
+        raise UserError(f"the model takes single texts, but {source} has pairs: choose one with --text-column")
+
+
+def load_examples(settings: Settings, labels: list[str] | None = None) -> Dataset:
+    """A named data set, or a file as training rows with no test rows. `labels` are those of an earlier run."""
+    data = settings.data
+    if data not in DEFAULT_PLANTS:
+        read = read_examples(open_table(data, settings), settings, labels)
+        return Dataset(read.examples, [], read.labels, read.sides, read.class_names)
+    in_classes = (file for file in Path(data).glob("[!.]*/[!.]*") if format_suffix(file) in (".txt", ""))
+    if Path(data).is_file() or any(file.is_file() for file in in_classes):
         raise UserError(
             f"{data} names both one of our data sets and your own data here: write ./{data} for yours, or rename them"
         )
-    if isinstance(data, str) and data in ("amazon", "jigsaw", "sst2"):
-        return Dataset(*load_paper_data(data, seed))
     if data in ("demo", "reviews"):
         prefix = "demo_" if data == "demo" else ""
-        train, labels = read_labelled(_CORPUS / f"{prefix}train.csv", FileFormat())
-        return Dataset(train, read_labelled(_CORPUS / f"{prefix}test.csv", FileFormat(), labels)[0], labels)
-    train, labels = read_labelled(data, form)
-    return Dataset(train, [], labels)
+        files = (Table(_CORPUS / f"{prefix}{part}.csv", reading()) for part in ("train", "test"))
+        first, second = (read_examples(file, reading()) for file in files)
+        dataset = Dataset(first.examples, second.examples, first.labels)
+    else:
+        dataset = Dataset(*load_paper_data(data, _split_seed(settings)))
+    if labels is None or labels == dataset.labels:
+        return dataset
+    found = [number for label in dataset.labels if (number := find_label(label, labels)) is not None]
+    if len(found) < len(dataset.labels):
+        raise UserError(f"the run has the labels {listed(labels)}, not {listed(dataset.labels)}: give it its own data")
+    train, test = ([replace(row, label=found[row.label]) for row in rows] for rows in (dataset.train, dataset.test))
+    return Dataset(train, test, labels)
 
 
-def _is_folder_of_classes(path: Path) -> bool:
-    return any(file.is_file() and format_suffix(file) in (".txt", "") for file in path.glob("[!.]*/[!.]*"))
+def _split_seed(settings: Settings) -> int:
+    return settings.seed if settings.split_seed is None else settings.split_seed
 
 
-def load_dataset(
-    data: str | Table, test: str | Table | None, form: FileFormat, seed: int, validation: str | Table | None = None
-) -> Dataset:
-    """Training and test rows. The test rows are `test`, else the data set's own, else a seeded 20%."""
+def load_dataset(settings: Settings, labels: list[str] | None = None) -> Dataset:
+    """All of a run's rows. The test rows are those of --test, else the data's own, else a fifth that is held out."""
     # These are opened first, because a wrong path should not wait for a download.
-    test, validation = (None if source is None else form.open(source) for source in (test, validation))
-    data = data if data in DEFAULT_PLANTS else form.open(data)
-    dataset = load_examples(data, form, seed)
-    if isinstance(data, Table) and data.class_names:  # the other files may hold only the numbers of its names
-        for table in filter(None, (test, validation)):
-            table.class_names = data.class_names | table.class_names
-    if test is not None:
-        dataset = Dataset(dataset.train, read_labelled(test, form, dataset.labels)[0], dataset.labels)
-    elif not dataset.test:
-        dataset = Dataset(*split(dataset.train, 0.2, seed, "test"), dataset.labels)
-    seen = {_wording(e) for e in dataset.train}
-    if validation is not None:
-        dataset = replace(dataset, validation=read_labelled(validation, form, dataset.labels)[0])
-        others = seen | {_wording(e) for e in dataset.test}
-        if shared := sum(_wording(e) in others for e in dataset.validation):
-            _log.warning(
-                f"{shared:,} validation rows also occur in the training or test rows, which flatters the figures"
-            )
-    if shared := sum(_wording(e) in seen for e in dataset.test):
-        _log.warning(f"{shared:,} test rows also occur in the training rows, which flatters the test accuracy")
-    counts = Counter(e.label for e in dataset.train).most_common()
-    shown = ", ".join(f"{dataset.labels[label][:40]!r} {rows:,}" for label, rows in counts[:20])
+    tests, validations = ([open_table(s, settings) for s in each(n)] for n in (settings.test, settings.validation))
+    dataset = with_production(load_examples(settings, labels), settings)
+    train, validation, test, group = dataset.train, dataset.validation, dataset.test, None
+    if settings.data not in DEFAULT_PLANTS and not settings.paper_split:
+        group = splits.group_column(train, settings.group_column)
+        train, validation, test = splits.marked_sides(train, settings.split_column).values()
+        train = splits.with_families(train, column_values(train, group, must_exist=True) if group else ())
+    test = [row for table in tests for row in dataset.read(table, settings)] or test
+    validation = [row for table in validations for row in dataset.read(table, settings)] or validation
+    if tests and not settings.paper_split and {*map(splits.exactly, test)} <= {*map(splits.exactly, train)}:
+        _log.warning("every row of --test is a training row, so a fifth of those is held out for testing instead")
+        test = []
+    if not test:
+        train, test = splits.split(train, 0.2, _split_seed(settings), "test")
+    if not test:
+        raise UserError(f"{settings.data} has too few different texts or groups to hold some out: give more, or --test")
+    if group and (shared := {*column_values(train, group)} & {*column_values(test, group)} - {None, ""}):
+        _log.warning(f"{len(shared):,} values of {group!r} are in training and test rows, which flatters the figures")
+    digest = _digest(dataset.labels, train, test, validation + dataset.production)
+    if validation:
+        validation = splits.unseen(validation, splits.fingerprints(train), "validation rows")
+        if not validation:
+            raise UserError("every validation row is a training row: give other rows, or leave out --validation")
+        if shared_rows := len({e.input for e in validation} & {e.input for e in test}):
+            _log.warning(f"{shared_rows:,} validation rows are also test rows, which flatters the figures")
+    _describe_classes(train, dataset.labels)
+    train = sample(train, settings.limit or len(train), settings.seed, "limit")
+    return replace(dataset, train=train, validation=validation, test=limited(test, settings), digest=digest)
+
+
+def limited(test: list[Example], settings: Settings) -> list[Example]:
+    return sample(test, settings.limit or len(test), settings.seed, "limit test")
+
+
+def _digest(labels: list[str], train: list[Example], test: list[Example], others: list[Example]) -> str:
+    sizes = (len(train), len(test)) if others else (len(train),)
+    digest = hashlib.sha256(repr((labels, *sizes)).encode())
+    for example in train + test + others:
+        digest.update(f"{example.label} {len(example.text)} {example.text}{example.first or ''}".encode())
+    return digest.hexdigest()
+
+
+def _describe_classes(train: Sequence[Example], labels: Sequence[str]) -> None:
+    counts = Counter(example.label for example in train).most_common()
+    shown = ", ".join(f"{labels[label][:40]!r} {rows:,}" for label, rows in counts[:20])
     _log.info(f"{len(counts):,} classes, with their rows: {shown}" + (", ..." if len(counts) > 20 else ""))
     (common, most), (rare, fewest) = counts[0], counts[-1]
     if most >= 10 * fewest:
         _log.warning(
-            f"heavy class imbalance: {dataset.labels[common]!r} has {most:,} training rows and"
-            f" {dataset.labels[rare]!r} {fewest:,}, so accuracy says little about the rare classes"
+            f"heavy class imbalance: {labels[common]!r} has {most:,} training rows and {labels[rare]!r} {fewest:,},"
+            " so accuracy says little about the rare classes"
         )
-    return dataset
 
 
-def _wording(example: Example) -> str:
-    return " ".join(example.text.split())
+def with_production(dataset: Dataset, settings: Settings) -> Dataset:
+    """The data set with the texts of --production, each once, and without copies of its training texts."""
+    rows: dict[object, Example] = {}
+    for source in each(settings.production):
+        table = open_table(source, settings)
+        form = replace(settings, text_column=table.columns[0]) if len(table.columns) == 1 else settings
+        for row in dataset.read(table, form, optional=True):
+            if row.input not in rows or rows[row.input].label == NO_LABEL:
+                rows[row.input] = row
+    if not rows:
+        return dataset
+    new = splits.unseen(list(rows.values()), splits.fingerprints(dataset.train), "production texts")
+    if 2 * len(new) < len(rows):
+        raise UserError("--production has mostly the training rows: give texts from where the model will be used")
+    doubt = ""
+    if len(new) < FEWEST_PRODUCTION * USUALLY:  # a few may have been repeats
+        doubt = f"{len(new):,} production texts are too few to show what changes: give {FEWEST_PRODUCTION} or more"
+    elif _is_another_language(dataset.train, new):
+        doubt = "the production texts seem to be in another language, so they cannot show which features last"
+    if doubt:
+        _log.warning(doubt)
+    return replace(dataset, production=new, production_doubt=doubt)
 
 
-def can_be_read_again(*sources: str | None) -> bool:
+def _is_another_language(train: list[Example], production: list[Example]) -> bool:
+    """Whether the commonest words of the training texts are far rarer in production."""
+    ours, theirs = (
+        Counter(token for row in sample(rows, 1000, 0, "language") for token in tokens_of(row.text) if token.isalpha())
+        for rows in (train, production)
+    )
+    common = [word for word, _ in ours.most_common(50)]
+    shares = [sum(counts[word] for word in common) / max(1, counts.total()) for counts in (ours, theirs)]
+    return shares[1] < SAME_LANGUAGE * shares[0]
+
+
+def can_be_read_again(settings: Settings) -> bool:
     """Not so a pipe, or data in memory."""
-    return all(s in DEFAULT_PLANTS or Path(s).is_dir() or can_reopen(Path(s)) for s in sources if s is not None)
+    sources = (settings.data, *each(settings.test), *each(settings.validation), *each(settings.production))
+    return all(source in DEFAULT_PLANTS or Path(source).is_dir() or can_reopen(Path(source)) for source in sources)
 
 
-def plant_specs(data: str, given: str | Sequence[str] | None) -> tuple[str, ...]:
-    """What to plant: the given words, nothing for "none", and by default the paper's words for a named data set."""
-    if given is None:
-        return DEFAULT_PLANTS.get(data, ())
-    specs = (given,) if isinstance(given, str) else tuple(given)
-    return () if specs == ("none",) else specs
+def plant_specs(settings: Settings) -> tuple[str, ...]:
+    """What to plant: the given words, and by default the paper's words for a named data set."""
+    return DEFAULT_PLANTS.get(settings.data, ()) if settings.plant is None else settings.plant
 
 
-def parse_plants(specs: Sequence[str] | None, labels: Sequence[str]) -> list[Plant]:
-    """Read `WORD=LABEL[:SHARE]`. A label may itself hold a colon."""
+def parse_plants(settings: Settings, labels: Sequence[str]) -> list[Plant]:
+    """Read each `WORD=LABEL[:SHARE]`. A label may itself hold a colon."""
     plants: list[Plant] = []
-    for spec in specs or ():
+    for spec in plant_specs(settings):
         word, equals, label = (part.strip() for part in clean_text(spec, "--plant").partition("="))
         if not (word and equals and label):
             raise UserError(f"--plant {spec}: write WORD=LABEL, WORD=LABEL:SHARE, or none")
@@ -163,70 +212,3 @@ def parse_plants(specs: Sequence[str] | None, labels: Sequence[str]) -> list[Pla
             raise UserError(f"--plant names {word!r} twice: give each word one label")
         plants.append(Plant(word, index, float(share)))
     return plants
-
-
-def _named(label: str, class_names: Sequence[str]) -> str:
-    """A ClassLabel column holds each name's number, and -1 for no label."""
-    if not class_names or not re.fullmatch(r"-1|\d+", label) or int(label) >= len(class_names):
-        return label
-    return "" if label == "-1" else class_names[int(label)]
-
-
-def _is_total(*cells: str) -> bool:
-    return any(re.fullmatch(r"(grand |sub)?totals?:?|sum:?", cell.casefold()) for cell in cells)
-
-
-def read_labelled(
-    source: str | Path | Table, form: FileFormat, labels: list[str] | None = None
-) -> tuple[list[Example], list[str]]:
-    """A file's examples, and its labels unless training has fixed them."""
-    table = form.open(source)
-    path, text_at = table.path, table.column("text", form.text_column)
-    try:
-        label_at = table.column("label", form.label_column)
-    except UserError as error:
-        if labels is None:
-            raise
-        raise UserError(f"{error}; a file with no labels measures nothing, so {LABEL_THEM}") from error
-    if text_at == label_at:
-        raise UserError(f"{path}: the text and the label are the same column: check --text-column and --label-column")
-    names = distinct_names(table.columns)
-    others = [i for i, column in enumerate(table.columns) if column and i not in (text_at, label_at)]
-    spellings = LabelColumn(path, table.columns[label_at], form.labels_are_classes)
-    rows: list[tuple[str, str, int, dict[str, str]]] = []
-    no_text = 0
-    answer_at = table.columns.index("answer") if "answer" in table.columns else None  # as Prodigy exports it
-    class_names = table.class_names.get(table.columns[label_at], [])
-    if labels is not None and all(find_label(name, labels) is None for name in class_names):
-        class_names = [str(number) for number in range(len(class_names))]  # the training file had only the numbers
-    for number, values in table:
-        where = f"{path}, row {number}"
-        text, label = clean_text(values[text_at], where), clean_text(values[label_at], where)
-        if not form.as_before_format_3:
-            label = _named(label if form.labels_are_classes else bare(label), class_names)
-        if answer_at is not None and answer_at in others and values[answer_at] in ("reject", "ignore"):
-            raise UserError(
-                f"{where}: the answer is {values[answer_at]!r}, so its label is not a true one:"
-                " keep only the rows whose answer is 'accept'"
-            )
-        if not text:
-            no_text += 1
-            continue
-        rows.append((text, label, number, {names[i]: values[i].strip() for i in others}))
-        if label:
-            spellings.add(label, number)
-
-    is_new = rows and spellings.rows[rows[-1][1]] == 1 and rows[-1][1] not in (labels or ())
-    if is_new and not form.labels_are_classes and _is_total(rows[-1][0], rows[-1][1], *rows[-1][3].values()):
-        raise UserError(f"{path}, row {rows[-1][2]} looks like a row of totals: delete it")
-    spellings.drop_missing(known=labels or ())
-    no_label = len(rows) - spellings.rows.total()
-    if labels is not None and rows and not spellings.rows:
-        raise unlabelled(path, f"no row has a value for {spellings.name!r}")
-    if no_text or no_label:
-        _log.warning(f"{path}: skipped {no_text:,} rows with no text and {no_label:,} with no label")
-    if not spellings.rows:
-        raise UserError(f"{path} has no row with both a text and a label: check --text-column and --label-column")
-    labels, index = spellings.classes() if labels is None else (labels, spellings.among(labels))
-    kept = [Example(text, index[label], number, columns) for text, label, number, columns in rows if label in index]
-    return kept, labels

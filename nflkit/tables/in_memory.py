@@ -1,6 +1,7 @@
 """Data that a Python caller already holds. pandas is recognised by its methods, and never imported."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from nflkit.errors import UserError
 from nflkit.settings import path_or_name
 from nflkit.tables.other_formats import class_names
-from nflkit.tables.table import Table
+from nflkit.tables.table import Held, Table
 
 IN_MEMORY = "<data in memory>"  # stands where a file's path would, in messages and in run.json
 
@@ -71,22 +72,51 @@ def plain(value: Any) -> Any:
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
-def as_source(data: Any, labels: Any = None) -> Any:
-    """A path or a data set's name as a string, anything in memory as a Table, and None as None."""
+def is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2
+
+
+def _text_columns(texts: list[Any]) -> dict[str, list[Any]]:
+    if not any(isinstance(text, tuple | list) for text in texts):
+        return {"text": texts}
+    if not all(map(is_pair, texts)):
+        raise UserError("each text must be a string, or else each must be a pair of two")
+    return {"text": [first for first, _ in texts], "text_pair": [second for _, second in texts]}
+
+
+def as_source(data: Any, labels: Any = None, needs_labels: bool = True) -> Any:
+    """A path or a data set's name as a string, anything in memory as a Held table, and None as None."""
     if labels is not None:
-        return as_table({"text": values_of(data, "with labels given, the data"), "label": values_of(labels, "labels")})
-    if data is None:
-        return None
-    if isinstance(data, str | os.PathLike):
-        return path_or_name(data)
+        texts = values_of(data, "with labels given, the data")
+        return as_source(_text_columns(texts) | {"label": values_of(labels, "labels")})
+    if data is None or isinstance(data, str | os.PathLike):
+        return data and path_or_name(data)
     if is_table(data):
-        return as_table(data)
+        return Held.of(as_table(data))
     if is_texts_and_labels(data):
         return as_source(*data)
     rows = values_of(data, "the data")
     if rows and all(isinstance(row, Mapping) for row in rows):
         names = dict.fromkeys(name for row in rows for name in row)
-        return as_table({name: [row.get(name) for row in rows] for name in names})
-    if rows and all(isinstance(row, tuple | list) and len(row) == 2 for row in rows):
-        return as_source([text for text, _ in rows], [label for _, label in rows])
-    raise UserError("the texts have no labels: give (texts, labels), a dict of columns, a DataFrame or a path")
+        return as_source({name: [row.get(name) for row in rows] for name in names})
+    if rows and all(isinstance(row, tuple | list) and len(row) in (2, 3) for row in rows):
+        return as_source([row[0] if is_pair(row) else row[:2] for row in rows], [row[-1] for row in rows])
+    if needs_labels:
+        raise UserError("the texts have no labels: give (texts, labels), a dict of columns, a DataFrame or a path")
+    return as_source({"text": rows})
+
+
+def as_sources(data: Any, needs_labels: bool = True) -> Any:
+    """The same for one set of rows, or a list of paths and tables. A list of strings is texts, if none is a file."""
+
+    def is_source(item: Any) -> bool:
+        if isinstance(item, Mapping):  # a dict of columns, and not one row
+            return not any(isinstance(value, str) for value in item.values())
+        if isinstance(item, str):
+            return (
+                needs_labels or os.path.exists(item) or re.fullmatch(r"[^\s:]+\.(csv|tsv|jsonl?|gz)", item) is not None
+            )
+        return isinstance(item, os.PathLike) or is_table(item)
+
+    several = isinstance(data, list | tuple) and all(map(is_source, data))
+    return None if data is None else [as_source(one, None, needs_labels) for one in (data if several else [data])]

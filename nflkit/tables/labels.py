@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nflkit.errors import UserError
+from nflkit.terminal import listed
 
 MAX_CLASSES = 10_000
 # How pandas, SQL, JSON and spreadsheets write a value that they do not have
@@ -48,10 +49,6 @@ def find_label(spelling: str, labels: Sequence[str]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def listed(labels: Sequence[str]) -> str:
-    return ", ".join(repr(label[:40]) for label in labels[:20]) + (", ..." if len(labels) > 20 else "")
-
-
 def unlabelled(path: Path, sign: str) -> UserError:
     """The error for a file that was to measure a model, and has no labels."""
     return UserError(f"{path} seems to have no labels, as {sign}: measure on a labelled file, or {LABEL_THEM}")
@@ -89,11 +86,10 @@ class LabelColumn:
             else:
                 del self.rows[spelling]
 
-    def classes(self) -> tuple[list[str], dict[str, int]]:
-        """The classes of a training file, and the class of each spelling."""
+    def classes(self, class_names: Sequence[str]) -> list[str]:
+        """The classes of a training file. They follow a ClassLabel's numbers, or else their own."""
         if self.as_written:
-            labels = sorted(self.rows, key=lambda spelling: (label_key(spelling), spelling))
-            index = {label: i for i, label in enumerate(labels)}
+            labels = list(self.rows)
         else:
             self._check_one_label_a_row(known=())
             usual: dict[str, str] = {}
@@ -101,21 +97,23 @@ class LabelColumn:
                 self._check_same_class(spelling, usual.setdefault(label_key(spelling), spelling))
             labels = [usual[key] for key in sorted(usual)]
             self._check_not_scores_or_ids(labels)
-            by_key = {label_key(label): i for i, label in enumerate(labels)}
-            index = {spelling: by_key[label_key(spelling)] for spelling in self.rows}
         if len(labels) == 1:
             raise UserError(f"{self.path} has only one class, {labels[0][:40]!r}: a classifier needs two or more")
-        return labels, index
+        if set(labels) <= set(class_names):
+            return list(class_names[: 1 + max(map(class_names.index, labels))])
+        if all(re.fullmatch(r"-?\d+(\.\d+)?", label_key(label)) for label in labels):
+            return sorted(labels, key=lambda label: (float(label_key(label)), label))
+        return sorted(labels, key=lambda label: (label_key(label), label))
 
     def among(self, labels: list[str]) -> dict[str, int]:
-        """The class of each spelling, where training has fixed the classes."""
-        if not self.as_written:
-            self._check_one_label_a_row(known=labels)
+        """The class of each spelling."""
         exact, index = {label: i for i, label in enumerate(labels)}, {}
         for spelling in self.rows:
             found = exact.get(spelling)
             if found is None and not self.as_written:
                 found = find_label(spelling, labels)
+                if found is None:
+                    self._check_one_label_a_row(known=labels)
             if found is None and len(self.rows) == 1:
                 raise unlabelled(self.path, f"every row has {spelling[:40]!r}, and the classes are {listed(labels)}")
             if found is None:
@@ -133,12 +131,12 @@ class LabelColumn:
 
     def _check_same_class(self, spelling: str, usual: str) -> None:
         """Two spellings of one number may be two codes, as sections 3.1 and 3.10 are."""
-        if _zeros(spelling) == _zeros(usual):
+        if _zeros(spelling) == _zeros(usual) or label_key(spelling).endswith(".5"):  # 4.5 and 4.50 are half stars
             return
-        pair = f"{self._where(spelling)}: the labels {usual!r} and {spelling!r}"
-        if not label_key(spelling).endswith(".5"):  # 4.5 and 4.50 are half stars
-            raise UserError(f"{pair} are the same number, but may be two codes: spell them alike, or {_AS_WRITTEN}")
-        _log.warning(f"{pair} are read as one class: if they are two, {_AS_WRITTEN}")
+        raise UserError(
+            f"{self._where(spelling)}: the labels {usual!r} and {spelling!r} are the same number, but may be two codes:"
+            f" spell them alike, or {_AS_WRITTEN}"
+        )
 
     def _check_one_label_a_row(self, known: Sequence[str]) -> None:
         alone = {label_key(spelling) for spelling in self.rows if len(_parts(spelling)) == 1}
@@ -185,7 +183,9 @@ def _zeros(label: str) -> tuple[int, int]:
 
 
 def _parts(label: str) -> list[str]:
-    return [part.strip() for part in re.split("[,;|#、]", unicodedata.normalize("NFKC", label)) if part.strip()]
+    return [
+        part.strip() for part in re.split("[,;|#、/+&]| and ", unicodedata.normalize("NFKC", label)) if part.strip()
+    ]
 
 
 def _is_collection(label: str) -> bool:

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from nflkit.errors import UserError, import_extra
-from nflkit.tables.column_names import USUAL, plain_name, text_names
+from nflkit.settings import Names
+from nflkit.tables.columns import USUAL, plain_name, text_names
 
 Rows = Iterator[tuple[int, list[Any]]]  # each with its number, in a text file the line it starts on; the header first
 _log = logging.getLogger("nfl")
@@ -157,7 +158,7 @@ def parquet_rows(path: Path, names: dict[str, list[str]]) -> Rows:
         raise UserError(f"{path} is not a whole Parquet file ({error}): write it again") from error
 
 
-def workbook_rows(path: Path, text_column: str | None) -> Rows:
+def workbook_rows(path: Path, text_column: Names) -> Rows:
     """The sheet whose header is likeliest to be the data's. A formula gives the value saved with it."""
     openpyxl, escape = import_extra("openpyxl", "xlsx"), import_extra("openpyxl.utils.escape", "xlsx")
     wanted = text_names(text_column)

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from nflkit.errors import UserError
 from nflkit.files import atomic
-from nflkit.tables.column_names import distinct_names
+from nflkit.tables.columns import distinct_names
 from nflkit.tables.table import cell
 from nflkit.terminal import printable
 
@@ -51,7 +51,7 @@ def write_predictions(file: TextIO, form: str, columns: list[str], rows: Predict
     elif form == "lines":
         for _, r in rows:
             label = f"{r['label']}  {r['probabilities'][r['label']]:.3f}" if r["label"] else "(no text)"
-            print(printable(f"{label}  {r['text']}"), file=file)
+            print(printable(f"{label}  {r['text']}  {r.get('text_pair', '')}".rstrip()), file=file)
     else:
         added = ["predicted_label", *(f"probability_{label}" for label in labels)]
         while not set(added).isdisjoint(columns):  # the file has been through here before

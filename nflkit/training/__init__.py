@@ -1,4 +1,1 @@
-"""What happens around train.fit: preparing the rows, cancelling shortcuts, resuming, and testing.
-
-The baselines are here too.
-"""
+"""What happens around train.fit: the rows, the run folder, resuming, cancelling, the baselines, and testing."""

@@ -4,6 +4,7 @@ Then a row's group says nothing of its label. Subsampling and reweighting follow
 follows Sagawa et al. (2020).
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -13,47 +14,26 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nflkit import data
+from nflkit.features.features import Feature
+from nflkit.features.sources import rival_sources
 from nflkit.nfl import Classifier
-from nflkit.shortcuts.features import Feature, column_values, theme_words
-from nflkit.shortcuts.sentence_encoder import row_vectors, sentence_encoder
-from nflkit.shortcuts.themes import decide_the_label, sort_into_sources
 
-SAMPLING = ("subsample", "dro")  # the ways that draw a balanced sample for each epoch
-BY_GROUPS = (*SAMPLING, "reweight")
 _DRO_RATE = 0.01
-_STRAY_SHARE = 0.05  # so many of the rows may be in groups that lack some labels
 
 Group = Hashable | None  # None: the row's group is unclear, so it is left out
 
 
-def groups_of(features: Sequence[Feature], examples: Sequence[data.Example], device: str) -> list[Group]:
-    """Each row's group: its values in the columns, its source among the themes, and which other features it holds."""
-    sources = _sources([feature for feature in features if feature.words], examples, device)
-    parts: list[Sequence[Any]] = []
+def groups_of(features: Sequence[Feature], examples: Sequence[data.Example]) -> tuple[list[Group], list[Feature]]:
+    """Each row's group, from its values and the features that it holds. Also those themes that are rival sources."""
+    themes = [feature for feature in features if feature.words]
+    sources = rival_sources(themes, examples)
+    parts: list[Sequence[Any]] = [sources] if sources else []
     for feature in features:
-        if feature.column is not None and feature.value is None:
-            parts.append([value or "" for value in column_values(examples, feature.column)])
+        if feature.has_values:
+            parts.append([value or "" for value in feature.values(examples)])
         elif not (sources and feature.words):
             parts.append(feature.holds(examples))
-    if sources:
-        parts.append(sources)
-    return [None if None in group else group for group in zip(*parts, strict=True)]
-
-
-def _sources(themes: Sequence[Feature], examples: Sequence[data.Example], device: str) -> list[int | None]:
-    """If the themes are rival sources, each row's, even if it holds none of their words. Else an empty list."""
-    if len(themes) < 2:
-        return []
-    centres = torch.stack([sentence_encoder().centre(theme_words(theme.spelling)) for theme in themes])
-    labels = torch.tensor([example.label for example in examples])
-    sources = sort_into_sources(row_vectors(tuple(example.text for example in examples), device), centres, labels)
-    if are_in_most_rows(themes, examples) or decide_the_label(sources, labels):
-        return [None if source < 0 else source for source in sources.tolist()]
-    return []
-
-
-def are_in_most_rows(themes: Sequence[Feature], examples: Sequence[data.Example]) -> bool:
-    return 2 * sum(map(any, zip(*(theme.holds(examples) for theme in themes), strict=True))) >= len(examples)
+    return [None if None in group else group for group in zip(*parts, strict=True)], themes if sources else []
 
 
 class Cells:
@@ -65,9 +45,10 @@ class Cells:
             if group is not None:
                 by_group[group][label].append(row)
         self.count, totals = len(labels), Counter(labels)
+        self.every = [rows for cells in by_group.values() for rows in cells.values()]  # also those that are left out
+        # the rows in groups that lack some label
+        self.strays = sum(len(rows) for c in by_group.values() if len(c) < len(totals) for rows in c.values())
         self.labels: set[int] = set()
-        incomplete = [rows for cells in by_group.values() if 1 < len(cells) < len(totals) for rows in cells.values()]
-        self.is_complete = sum(map(len, incomplete)) < _STRAY_SHARE * len(labels)
         self.rows: list[list[int]] = []
         self.sizes: list[int] = []  # how many of each cell's rows a balanced sample has
         self.fair_sizes: list[float] = []  # how many it would have if its group kept its size and were balanced
@@ -92,21 +73,27 @@ class Cells:
         return weights / weights.mean()
 
 
-class GroupDro:
-    """After each step, it shifts the rows' weights towards the cells whose loss was high."""
+def equal_draws(cells: Sequence[list[int]], seed: int, purpose: str) -> list[int]:
+    """As many rows as the cells have together, and equally many of each. A small cell's rows are repeated."""
+    size = math.ceil(sum(map(len, cells)) / len(cells))
+    repeated = (
+        data.shuffled(rows, seed, f"{purpose} {i}") * math.ceil(size / len(rows)) for i, rows in enumerate(cells)
+    )
+    return [row for rows in repeated for row in rows[:size]]
 
-    def __init__(self, cells: Cells, rows: data.Rows) -> None:
-        self.rows = rows  # the cells' shares take the place of any class weights
-        self.cell_of = torch.zeros(cells.count, dtype=torch.long)
-        for cell, indices in enumerate(cells.rows):
-            self.cell_of[indices] = cell
-        self.sampled = torch.tensor(cells.sizes) / sum(cells.sizes)
-        self.set_shares(torch.full((len(cells.rows),), 1 / len(cells.rows)))
+
+class GroupDro:
+    """After each step, it shifts the rows' weights towards the cells whose loss was high. Cells are drawn equally."""
+
+    def __init__(self, rows: data.Rows) -> None:
+        assert rows.cells is not None
+        self.rows, self.cell_of = rows, rows.cells
+        self.set_shares(F.normalize(torch.ones(int(rows.cells.max()) + 1), p=1, dim=0))
 
     def set_shares(self, shares: Tensor) -> None:
-        """`shares` has each cell's share of the loss."""
+        """`shares` has each cell's share of the loss. They take the place of any class weights."""
         self.shares = shares
-        self.rows.weights.copy_((shares / self.sampled)[self.cell_of])
+        self.rows.weights.copy_(len(shares) * shares[self.cell_of])
 
     def watch(self, model: Classifier) -> torch.utils.hooks.RemovableHandle:
         def remember(head: Any, inputs: Any, logits: Tensor) -> None:
@@ -115,10 +102,7 @@ class GroupDro:
         return model.head.register_forward_hook(remember)
 
     def update(self, indices: list[int]) -> None:
-        losses = F.cross_entropy(
-            self.logits.cpu() + self.rows.offsets[indices], self.rows.labels[indices], reduction="none"
-        )
-        means = torch.zeros_like(self.shares).scatter_reduce(
-            0, self.cell_of[indices], losses, "mean", include_self=False
-        )
+        logits, cells = self.logits.cpu() + self.rows.offsets[indices], self.cell_of[indices]
+        losses = F.cross_entropy(logits, self.rows.labels[indices], reduction="none")
+        means = torch.zeros_like(self.shares).scatter_reduce(0, cells, losses, "mean", include_self=False)
         self.set_shares(F.normalize(self.shares * torch.exp(_DRO_RATE * means), p=1, dim=0))

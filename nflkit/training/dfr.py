@@ -1,5 +1,7 @@
 """Deep Feature Re-weighting (Kirichenko et al. 2023), the paper's baseline: a new head from unbiased rows."""
 
+import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +10,13 @@ from torch import Tensor, nn
 
 from nflkit import data
 from nflkit.errors import UserError, import_extra
-from nflkit.nfl import Classifier
-from nflkit.runs import open_run
-from nflkit.settings import DATA_SETTINGS, Settings, make_settings
-from nflkit.tables.datasets import DEFAULT_PLANTS
-from nflkit.training.job import Job
+from nflkit.nfl import FROZEN_ENCODER, Classifier
+from nflkit.runs import json_files, open_run
+from nflkit.runtime import Runtime
+from nflkit.settings import DATA_SETTINGS, FILE_SETTINGS, Settings, make_settings
+from nflkit.tables import splits
+from nflkit.tables.datasets import DEFAULT_PLANTS, Dataset
+from nflkit.tables.table import Held
 
 _STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)  # scikit-learn's C: the lower, the sparser
 
@@ -20,19 +24,36 @@ _STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)  # scikit-learn's C: the low
 def dfr_settings(run: str | Path, **given: Any) -> Settings:
     """Settings for DFR on a run. Unless other data are given, it takes the run's own, planted words included."""
     source = open_run(run).settings
-    if Path(given.get("data", source.data)).resolve() == Path(source.data).resolve():
-        if source.data not in DEFAULT_PLANTS and not Path(source.data).exists():
+    rows = given.get("data") or source.data
+    if Path(rows).resolve() == Path(source.data).resolve():
+        if rows not in DEFAULT_PLANTS and not isinstance(rows, Held) and not Path(rows).exists():
             raise UserError(f"{run} was trained on {source.data}, which is not here: give --data, --test and --plant")
-        given = {name: getattr(source, name) for name in DATA_SETTINGS} | given
-    return make_settings("dfr", **given | {"run": str(run), "model": source.model})
+        own = {name: getattr(source, name) for name in (*DATA_SETTINGS, *FILE_SETTINGS, "seed")}
+        given = own | {name: value for name, value in given.items() if value is not None}
+    return make_settings("dfr", **given | {"run": str(run), "model": None})
 
 
-def fit(job: Job, rows: data.Rows) -> tuple[Classifier, dict[str, Any]]:
-    """Keep the fine-tuned run's encoder, and fit a linear head on its features of these unbiased rows."""
-    assert job.source is not None
-    model = job.runtime.place(Classifier(job.source.classifier().encoder, len(job.labels), "dfr", head="linear"))
-    features = job.runtime.map_texts(model.eval().features, rows.tokens, "encoding")
-    return model, {"dfr_c": fit_head(model.head.out_proj, features, rows, job.settings.seed), "history": []}
+def as_its_run(settings: Settings) -> Settings:
+    """DFR reads and splits the rows as its run did, or it would be tested on rows that the encoder learnt from."""
+    import_extra("sklearn", "paper")
+    run = open_run(settings.run or "")
+    if (method := run.settings.method) in FROZEN_ENCODER:
+        raise UserError(f"{settings.run} is an {method} run, with an untrained encoder: give DFR a finetune run")
+    same = {name: getattr(run.settings, name) for name in ("paper_split", "ignored_tokenizer_options", "max_length")}
+    return replace(settings, model=run.base.name, split_seed=run.settings.seed, head="linear", **same)
+
+
+def check_rows(run: str, dataset: Dataset) -> None:
+    if json_files.read(Path(run), "run.json")["data_hash"] != dataset.digest:
+        message = f"these are not the training and test rows of {run}: make sure that it never saw the test rows"
+        logging.getLogger("nfl").warning(message)
+
+
+def fit(model: Classifier, rows: data.Rows, settings: Settings, runtime: Runtime) -> dict[str, Any]:
+    """Take the fine-tuned run's encoder, and fit a linear head on its features of these unbiased rows."""
+    model.encoder = open_run(settings.run or "").classifier().encoder
+    features = runtime.map_texts(runtime.place(model).eval().features, rows.tokens, "encoding")
+    return {"dfr_c": fit_head(model.head.out_proj, features, rows, settings.seed), "history": []}
 
 
 def fit_head(head: nn.Linear, features: Tensor, rows: data.Rows, seed: int) -> float:
@@ -49,9 +70,13 @@ def fit_head(head: nn.Linear, features: Tensor, rows: data.Rows, seed: int) -> f
     def regress(strength: float, indices: list[int]) -> Any:
         solver = "liblinear" if head.out_features == 2 else "saga"
         options = {"l1_ratio": 1, "solver": solver, "tol": 1e-3, "max_iter": 1000, "random_state": seed}
+        if getattr(linear_model.LogisticRegression(), "penalty", None) == "l2":  # before 1.8 it ignores l1_ratio
+            options |= {"penalty": "l1", "l1_ratio": None}
         return linear_model.LogisticRegression(C=strength, **options).fit(*part(indices))
 
-    one_half, other_half = data.split_indices(rows.labels.tolist(), 0.5, seed, "DFR")
+    one_half, other_half = splits.hold_out(rows.examples, 0.5, seed, "DFR")
+    if not other_half:
+        raise UserError(f"{len(one_half)} rows are too few for DFR to choose its C: raise --fraction")
     best = max(_STRENGTHS, key=lambda strength: regress(strength, one_half).score(*part(other_half)))
     regression = regress(best, one_half + other_half)
 

@@ -1,180 +1,120 @@
-"""Scoring a model on test rows: at the end of its training, and later on any labelled file."""
+"""The figures beyond the paper's, for a model on test rows: at the end of its training, and later on any file."""
 
+import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from itertools import compress
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 
-from nflkit import data
-from nflkit.errors import UserError
-from nflkit.models.tokenization import warn_of_unread
-from nflkit.runs import Run
-from nflkit.runs.json_files import read_record
-from nflkit.runs.prediction import TextClassifier
-from nflkit.runs.word_counts import label_shares
-from nflkit.runtime import Runtime
+from nflkit import data, metrics
+from nflkit.data import Example
+from nflkit.features.features import Feature, Side, parse_feature, sides_of
+from nflkit.runs.prediction import TextClassifier, decide
+from nflkit.runs.training_rows import Remembered
+from nflkit.runs.word_counts import count_words, favoured
 from nflkit.settings import Settings
-from nflkit.shortcuts.candidates import count_words
-from nflkit.shortcuts.features import Feature, grouped_features, parse_feature
-from nflkit.shortcuts.findings import row_number
-from nflkit.tables.datasets import DEFAULT_PLANTS, FileFormat, load_examples, parse_plants, read_labelled
-from nflkit.tables.labels import find_label, listed
-from nflkit.tables.table import Table
-from nflkit.training.checks import check
-from nflkit.training.class_metrics import class_metrics, roc_auc, warn_of_unpredicted
-from nflkit.training.first_release import features_of
-from nflkit.training.stress import count_rows, favoured_labels, missing_groups, stress
+from nflkit.tables import splits
+from nflkit.tables.columns import column_values
+from nflkit.tables.datasets import Dataset, parse_plants
+from nflkit.training import checks
 
-# The labels that each feature went with in training. A whole column has a part for each value, and others are one part.
-Leanings = Mapping[Feature, Mapping[Feature, Sequence[str]]]
-_MISTAKES = 10
+_log = logging.getLogger("nfl")
 
 
-def measure(
-    labels: list[str], settings: Settings, test: Sequence[data.Example], logits: Tensor, watched: Sequence[Feature]
-) -> dict[str, Any]:
-    """The figures that need only the model's logits for the test rows."""
-    truth, predictions = [example.label for example in test], logits.argmax(1).tolist()
-    plants = parse_plants(settings.plant, labels)
-    held = {feature.spelling: feature.holds(test) for feature in grouped_features(plants, watched, test)}
-    metrics = data.measure(test, predictions, labels, held, data.passes_filter(test, plants, settings.seed))
-    metrics |= class_metrics(truth, predictions, labels) | {"roc_auc": roc_auc(truth, logits)}
-    return metrics | {"missing_groups": missing_groups(test, labels, held)}
+def favoured_labels(
+    features: Sequence[Feature], rows: Sequence[Example], labels: Sequence[str]
+) -> dict[str, list[str]]:
+    """The labels that each feature, or each of its values, goes with in these rows."""
+    truth = [row.label for row in rows]
+    totals = [truth.count(label) for label in range(len(labels))]
+    parts = {spelling: held for feature in features for spelling, held in feature.parts(rows).items()}
+    return {part: [labels[i] for i in favoured(Counter(compress(truth, held)), totals)] for part, held in parts.items()}
 
 
-def score(
-    model: TextClassifier,
-    test: Sequence[data.Example],
-    logits: Tensor,
-    watched: Sequence[Feature],
-    favoured: Mapping[Feature, Sequence[str]],
-    ways: Mapping[Feature, str],
-) -> dict[str, Any]:
-    """The test keys of metrics.json. `favoured` has the watched and cancelled features, each with its labels.
-
-    `ways` says how each of the cancelled ones was cancelled.
-    """
-    labels, predictions = model.labels, logits.argmax(1).tolist()
-    warn_of_unpredicted([example.label for example in test], predictions, labels, model.name)
-    metrics = measure(
-        labels, model.settings, test, logits, [*watched, *(feature for feature in ways if feature.makes_groups)]
-    )
-    stressed = {f: stress(f, favoured[f], test, predictions, model) for f in favoured if f.pattern}
-    checks = [check(feature, way, stressed.get(feature), test, predictions, labels) for feature, way in ways.items()]
-    return metrics | {"stress": list(stressed.values()), "checks": checks}
+def remember(examples: Sequence[Example], dataset: Dataset, settings: Settings) -> Remembered:
+    """What a run keeps of the examples that it learns from. A feature that testing would refuse is refused now."""
+    labels, truth = dataset.labels, [example.label for example in examples]
+    sides = sides_of(examples, dataset.sides, labels)
+    features = [parse_feature(spelling, sides) for spelling in (*settings.watch, *(settings.cancelled or ()))]
+    for feature in features:
+        if feature.kind == "column":
+            column_values([*examples, *dataset.test], feature.name, must_exist=True)
+            feature.parts(dataset.test)
+    for spelling in (*(plant.word for plant in parse_plants(settings, labels)), *settings.watch):
+        if not spelling.startswith("side:") and not any(parse_feature(spelling, sides).holds(dataset.test)):
+            _log.warning(f"no test row holds {spelling!r}, so it has no group")
+    ties = favoured_labels(features, examples, labels)
+    ties |= {plant.word: [labels[plant.label]] for plant in parse_plants(settings, labels)}
+    seen = splits.fingerprints([*examples, *dataset.labelled_production])
+    seen |= set(Remembered.read(settings.run).texts) if settings.run else set()
+    words, label_rows = count_words([e.text for e in examples], truth), [truth.count(i) for i in range(len(labels))]
+    return Remembered(words, ties, label_rows, sorted(seen), [side.counts for side in sides], {})
 
 
-class Evaluated(NamedTuple):
-    metrics: dict[str, Any]  # the test keys of metrics.json
-    for_page: Callable[[], dict[str, Any]]  # gives those of `judge`, which only a page needs
+class Examiner:
+    """It tests the features that some settings plant, watch or cancel, knowing how they were tied in training."""
 
+    def __init__(self, settings: Settings, labels: list[str], sides: Sequence[str], remembered: Remembered) -> None:
+        self.settings, self.labels, self.remembered, self.ties = settings, labels, remembered, dict(remembered.favoured)
+        known = [Side(name, i == 0, remembered.sides[i], labels) for i, name in enumerate(sides)]
+        self.ways, self.plants = settings.cancelled or {}, parse_plants(settings, labels)
+        self.features = [parse_feature(spelling, known) for spelling in dict.fromkeys((*settings.watch, *self.ways))]
+        self.grouped = {plant.word.lower(): parse_feature(plant.word) for plant in self.plants}
+        for feature in self.features:
+            if feature.spelling in settings.watch or feature.makes_groups:
+                self.grouped.setdefault(feature.spelling if feature.kind == "re" else feature.spelling.lower(), feature)
 
-def evaluate(
-    run: Run, test: Sequence[data.Example], runtime: Runtime, watch: Sequence[str] = (), beside: Sequence[Run] = ()
-) -> Evaluated:
-    """Score a finished run, with its own planted, watched and cancelled features, and with those in `watch`.
+    def groups(self, test: Sequence[Example]) -> dict[str, list[bool]]:
+        """Which test rows hold each planted or watched feature, and each cancelled theme or column's value."""
+        features = [*self.grouped.values(), *self.features]
+        for part, labels in favoured_labels(features, test, self.labels).items():
+            if (count := self.remembered.words.get(part.lower())) is not None:
+                labels = [self.labels[i] for i in favoured(count, self.remembered.label_rows)]
+            self.ties.setdefault(part, labels)  # only what training knows nothing of goes by the test rows
+        return {part: rows for feature in self.grouped.values() for part, rows in feature.parts(test).items()}
 
-    A page compares it with the runs `beside` it, so there it gets the groups of all their features.
-    """
-    runs, own = beside or [run], features_of(run.settings, run.settings.watch)
-    added = [parse_feature(spelling) for spelling in watch if spelling not in run.settings.watch]
-    cancelled = features_of(run.settings, run.metrics["cancelled"])
-    favoured = {feature: _favoured(feature, [run], test, run.labels) for feature in own + cancelled}
-    favoured |= {feature: _favoured(feature, runs, test, run.labels) for feature in added if feature not in favoured}
-    saved_ways = read_record(run.folder).get("cancelled", {})
-    ways = {feature: saved_ways.get(feature.spelling, "expert") for feature in cancelled}
-    model, unread = TextClassifier.of(run, runtime), Counter[str]()
-    logits = model.logits([example.text for example in test], "testing", unread)
-    warn_of_unread(unread, run.base.name, run.max_length)
+    def judge(
+        self, test: Sequence[Example], logits: Tensor, threshold: tuple[int, float] | None = None
+    ) -> dict[str, Any]:
+        """The paper's figures and the further ones."""
+        predictions, held = decide(logits, threshold), self.groups(test)
+        in_biased_set = data.passes_filter(test, self.plants, self.settings.seed)
+        measured = data.measure(test, predictions, self.labels, held, in_biased_set)
+        return measured | self.further_figures(measured["groups"], held, test, logits, predictions)
 
-    def for_page() -> dict[str, Any]:
-        features = [feature for other in runs for feature in _features(other)] + added
-        parts = {f: {part: _favoured(part, runs, test, run.labels) for part in f.by_value(test)} for f in features}
-        return judge(run.labels, run.settings, test, logits, parts)
+    def further_figures(
+        self, groups: list[Any], held: Collection[str], test: Sequence[Example], logits: Tensor, predictions: list[int]
+    ) -> dict[str, Any]:
+        """Those that need no more than the model's logits, and the groups that `data.measure` gave."""
+        truth, present = [example.label for example in test], {(g["word"], g["label"]) for g in groups}
+        # A feature's rows under all the labels that it did not favour are one more group, so that small ones count.
+        breaking = []
+        for feature in self.grouped.values():
+            own = [g for g in groups if feature.spelling in (g["word"], g["word"].partition("=")[0])]
+            own = [group for group in own if group["label"] not in self.ties[group["word"]]]
+            rows, right = sum(g["count"] for g in own), sum(g["count"] * g["accuracy"] for g in own)
+            breaking.append({"word": feature.spelling, "label": None, "count": rows, "accuracy": right / max(1, rows)})
+        worst = data.worst_group(groups + breaking)
+        return metrics.class_metrics(truth, predictions, self.labels) | {
+            "worst_group_accuracy": worst["accuracy"] if worst else None,
+            "breaking": breaking,
+            "missing_groups": [{"word": w, "label": c} for w in held for c in self.labels if (w, c) not in present],
+            "roc_auc": metrics.roc_auc(truth, logits),
+            "calibration_error": metrics.calibration_error(truth, logits),
+            "thresholds": metrics.by_threshold(truth, logits, self.labels),
+        }
 
-    return Evaluated(score(model, test, logits, own + added, favoured, ways), for_page)
-
-
-def _features(run: Run) -> list[Feature]:
-    planted = grouped_features(parse_plants(run.settings.plant, run.labels), [], [])
-    return planted + features_of(run.settings, [*run.settings.watch, *run.metrics["cancelled"]])
-
-
-def judge(
-    labels: list[str], settings: Settings, test: Sequence[data.Example], logits: Tensor, leanings: Leanings
-) -> dict[str, Any]:
-    """What a comparison needs: `measure`'s figures, the rows that break each tie, and the most confident mistakes."""
-    metrics = measure(labels, settings, test, logits, list(leanings))
-    confidences, predictions = (values.tolist() for values in logits.softmax(1).max(1))
-    metrics["breaking"] = []
-    for feature, parts in leanings.items():
-        outcomes = [
-            predictions[i] == test[i].label
-            for part, favoured in parts.items()
-            for i in compress(range(len(test)), part.holds(test))
-            if labels[test[i].label] not in favoured
+    def stress_tests(self, model: TextClassifier, test: Sequence[Example], logits: Tensor) -> dict[str, Any]:
+        """The figures for which the model labels the test rows again, with each watched or cancelled feature moved."""
+        truth, before = [example.label for example in test], decide(logits)
+        metrics.warn_of_unpredicted(truth, before, self.labels, model.name)
+        moved = {f: checks.move(f, self.ties[f.spelling], test, before, model) for f in self.features if f.pattern}
+        cancelled = [
+            (feature, self.ways[feature.spelling]) for feature in self.features if feature.spelling in self.ways
         ]
-        metrics["breaking"].append(
-            {"word": feature.spelling, "count": len(outcomes), "accuracy": fmean(outcomes or [0])}
-        )
-    wrong = sorted((i for i in range(len(test)) if predictions[i] != test[i].label), key=lambda i: -confidences[i])
-    metrics["mistakes"] = [
-        {"row": row_number(test, i), "text": test[i].text, "label": labels[test[i].label]}
-        | {"predicted": labels[predictions[i]], "probability": confidences[i]}
-        for i in wrong[:_MISTAKES]
-    ]
-    return metrics
-
-
-def _favoured(feature: Feature, runs: Sequence[Run], test: Sequence[data.Example], labels: Sequence[str]) -> list[str]:
-    """The labels that the feature went with in training, if a run knows them, and else in the test rows."""
-    for run in runs:
-        if (known := read_record(run.folder).get("favoured", {}).get(feature.spelling)) is not None:
-            return known
-    words = runs[0].words()
-    if feature.spelling.lower() in words:
-        return favoured_labels(words[feature.spelling.lower()], label_shares(words), runs[0].labels)
-    return favoured_labels(count_rows(feature, test), label_shares(count_words(test)), labels)
-
-
-def _usual(given: FileFormat, run: Run) -> FileFormat:
-    """How the run's own file was read. A column's number is no name, nor its name a number."""
-    return FileFormat.of(run.settings) if run.settings.no_header == given.no_header else FileFormat()
-
-
-def open_as_trained(source: str | Table, given: FileFormat, run: Run) -> tuple[Table, FileFormat]:
-    """The file, and how to read it. Where it has the run's own columns, they are used."""
-    form = given._replace(labels_are_classes=given.labels_are_classes or run.settings.labels_are_classes)
-    usual = _usual(form, run)
-    table = form._replace(text_column=form.text_column or usual.text_column).open(source)
-    for role in ("text", "label"):
-        name = f"{role}_column"
-        if getattr(usual, name) and not getattr(form, name):
-            column: dict[str, Any] = {name: table.columns[table.column(role, None, usual=getattr(usual, name))]}
-            form = form._replace(**column)
-    return table, form
-
-
-def read_test_rows(source: str | Table, given: FileFormat, runs: Sequence[Run]) -> list[list[data.Example]]:
-    """For each run, a named data set's test rows, or a file's rows with that run's own columns."""
-    if isinstance(source, str) and source in DEFAULT_PLANTS:
-        dataset = load_examples(source, given, runs[0].settings.seed)
-        return [_relabelled(dataset.test, dataset.labels, run) for run in runs]
-    table = given._replace(text_column=given.text_column or _usual(given, runs[0]).text_column).open(source)
-    tables = [table, *(table.copy() for _ in runs[1:])]  # it is opened only once, as it may be a pipe
-    return [read_labelled(*open_as_trained(t, given, run), run.labels)[0] for t, run in zip(tables, runs, strict=True)]
-
-
-def _relabelled(rows: list[data.Example], labels: Sequence[str], run: Run) -> list[data.Example]:
-    """The rows with their labels numbered as the run numbers them."""
-    if list(labels) == run.labels:
-        return rows
-    found = [find_label(label, run.labels) for label in labels]
-    if None in found:
-        raise UserError(f"{run.folder} has the labels {listed(run.labels)}, not {listed(labels)}: judge it on its own")
-    numbers = [number for number in found if number is not None]
-    return [replace(row, label=numbers[row.label]) for row in rows]
+        return {
+            "stress": [checks.stress(feature, after, truth, before) for feature, after in moved.items()],
+            "checks": [checks.check(f, way, moved.get(f, {}), test, before, self.labels) for f, way in cancelled],
+        }

@@ -1,44 +1,156 @@
-"""The folder of an unfinished run: claiming it, its saved state, and making sure that it is the one to go on with."""
+"""The folder of a training: claiming it, making sure that it is the one to go on with, and saving into it."""
 
-import json
+import hashlib
+import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from filelock import FileLock, Timeout
-from torch import Tensor
 
 from nflkit.errors import UserError
-from nflkit.files import atomic, check_values, checksum, read_metadata, read_tensors, write_tensors
+from nflkit.files import digest
 from nflkit.models.checkpoint import Pretrained
-from nflkit.runs.json_files import STATE_FILE, check_keys, check_record, read_record
-from nflkit.runs.run import holds_run, is_finished
-from nflkit.settings import FILE_SETTINGS, Settings, as_json, flag, from_json
-from nflkit.training.first_release import as_first_meant, renamed_tensor
+from nflkit.runs import json_files
+from nflkit.runs.json_files import STATE_FILE
+from nflkit.runs.prediction import TextClassifier
+from nflkit.runs.run import holds_run, is_finished, read_weights, save_run
+from nflkit.runs.training_rows import Remembered
+from nflkit.runs.upgrade import FORMAT
+from nflkit.runtime import Runtime
+from nflkit.settings import FILE_SETTINGS, NAMES, Settings, as_json, flag, from_json, make_settings
+from nflkit.tables.columns import column_values
+from nflkit.tables.datasets import Dataset
+from nflkit.training import dfr, saved_state
 
 # These settings only say where the rows and the model are. Their hashes are compared in their place.
-_PLACES = ("data", "test", "validation", "model", "run", *FILE_SETTINGS)
-_CURE = "restore it, or delete it to start afresh"
+_PLACES = {"data", "test", "validation", "production", "model", "run", *FILE_SETTINGS}
+_HASHES = {"revision": "the base model differs", "source_hash": "the weights of --run differ"}
+_HASHES |= {"data_hash": "the data differ", "columns_hash": "the data differ in a column that a feature uses"}
 
 
-class CannotResume(UserError):
-    """The folder holds a run of other data or settings."""
+class RunFolder:
+    """A folder that one training has to itself. Under torchrun, only the first process touches it."""
 
+    def __init__(self, path: Path, asked: Settings, runtime: Runtime) -> None:
+        self.path, self.runtime = path, runtime
+        self._saved = runtime.processes.on_first(lambda: saved_record(path))
+        self.settings = replace(asked, given=given_names(asked))
+        self.record = {"flags": sorted(self.settings.given)} | self._saved  # what will become run.json
+        if self._saved:  # a run keeps its own settings, but its files may have moved
+            _refuse(
+                path, [f"{flag(n)} was {v}" for n, v in _differences(self._saved, asked).items() if n not in _PLACES]
+            )
+            places = {name: getattr(asked, name) for name in self.settings.given & _PLACES}
+            self.settings = replace(from_json(self._saved), **{"model": self._saved["model"]} | places)
+        elif asked.run:
+            self.settings = dfr.as_its_run(self.settings)
+        # A resumed run has fixed these two, and so has the run that DFR starts from.
+        earlier = self._saved or (json_files.read(Path(asked.run), "run.json") if asked.run else {})
+        self.labels, self.revision = earlier.get("labels"), earlier.get("revision")
 
-def stopped_runs(settings: Settings) -> list[Path]:
-    """The folders that --resume may mean when there is no --out, the likeliest first."""
-    states = [state for state in Path("out").glob(f"{settings.method}*/{STATE_FILE}") if not is_finished(state.parent)]
-    states.sort(key=lambda state: (_likeness(state.parent, settings), os.path.getmtime(state)), reverse=True)
-    return [state.parent for state in states]
+    def begin(self, settings: Settings, dataset: Dataset, base: Pretrained) -> dict[str, Any] | None:
+        """Refuse to go on with other data or weights. Gives the run's metrics if it is already finished."""
+        found = {"format": FORMAT, "model": base.name, "revision": base.revision, "labels": dataset.labels}
+        found |= {"sides": list(dataset.sides), "data_hash": dataset.digest}
+        if settings.run:
+            found["source_hash"] = digest(Path(settings.run) / "weights.safetensors")
+            dfr.check_rows(settings.run, dataset)
+        columns = [
+            s.removeprefix("column:").partition("=")[0] for s in settings.debias + settings.watch if s[:7] == "column:"
+        ]
+        if values := [column_values(dataset.train + dataset.test, name.strip()) for name in columns]:
+            found["columns_hash"] = hashlib.sha256(repr(values).encode()).hexdigest()
+        _refuse(
+            self.path,
+            [why for key, why in _HASHES.items() if self._saved.get(key, found.get(key)) != found.get(key)][:1],
+        )
+        self.record |= found
+        logging.getLogger("nfl").info(f"{settings.method} on {self.runtime}")
+        return self.runtime.processes.on_first(self._finished_metrics)
+
+    def _finished_metrics(self) -> dict[str, Any] | None:
+        if not is_finished(self.path):
+            return None
+        read_weights(self.path)  # they must be whole
+        logging.getLogger("nfl").info(f"{self.path} is already finished")
+        return json_files.read(self.path, "metrics.json")
+
+    def described(self, settings: Settings) -> dict[str, Any]:
+        """The content of run.json."""
+        record = self.record | {"settings": as_json(settings), "cancelled": settings.cancelled or {}}
+        return record | {"machine": self.runtime.description()}
+
+    def save(self, trained: TextClassifier, remembered: Remembered, metrics: dict[str, Any]) -> None:
+        files = remembered.files(trained.labels)
+        files["run.json"] = self.described(trained.settings) | {"favoured": remembered.favoured}
+        files["metrics.json"] = metrics
+        self.runtime.processes.on_first(lambda: save_run(self.path, trained.base, trained.model, files))
 
 
 @contextmanager
-def claim(out: str | Path | None, settings: Settings, resume: bool) -> Iterator[Path]:
-    """The folder to train into, locked against a second trainer: `out`, else the next free out/METHOD-N."""
+def open_folder(settings: Settings, out: str | Path | None, resume: bool, runtime: Runtime) -> Iterator[RunFolder]:
+    """The folder `out`, else with `resume` that of the same command's stopped run, else the next free out/METHOD-N."""
+    with runtime.training(), ExitStack() as cleanup:
+
+        def claim() -> Path:
+            chosen = _stopped_run(settings) if resume and out is None else out
+            return cleanup.enter_context(_claimed(chosen, settings.method, resume))
+
+        yield RunFolder(runtime.processes.on_first(claim), settings, runtime)
+
+
+def saved_record(folder: Path) -> dict[str, Any]:
+    """The run.json of the folder's run, whether that is finished or stopped. It is empty if there is no run."""
+    if is_finished(folder):
+        return json_files.read(folder, "run.json")
+    return saved_state.read_record(folder) if (folder / STATE_FILE).exists() else {}
+
+
+def given_names(settings: Settings) -> frozenset[str]:
+    """The settings that the user chose: those that were given, and any that a program has changed since."""
+    usual = make_settings(settings.method, settings.preset, run=settings.run)
+    return settings.given | {name for name in NAMES if getattr(settings, name) != getattr(usual, name)}
+
+
+def _differences(record: dict[str, Any], asked: Settings, whole: bool = False) -> dict[str, Any]:
+    """The saved settings that the user now gives otherwise. With `whole`, also those that are now left out."""
+    saved, given = from_json(record), given_names(asked)
+    names = given | set(record.get("flags", ()) if whole else ())
+    return {
+        name: getattr(saved, name) for name in NAMES if name in names and getattr(saved, name) != getattr(asked, name)
+    }
+
+
+def check_same_command(folder: Path, asked: Settings) -> None:
+    """Refuse the folder's run, if it has one, unless the same flags began it."""
+    differences = _differences(record, asked, whole=True) if (record := saved_record(folder)) else {}
+    moved = _PLACES & given_names(asked)
+    _refuse(folder, [f"{flag(name)} was {value}" for name, value in differences.items() if name not in moved])
+
+
+def _refuse(folder: Path, changes: list[str]) -> None:
+    if changes:
+        raise UserError(f"cannot resume {folder}: {', '.join(changes)}: repeat its command, or choose another --out")
+
+
+def _stopped_run(settings: Settings) -> Path | None:
+    """The latest of the stopped runs that are most like this one."""
+    states = [state for state in Path("out").glob(f"{settings.method}*/{STATE_FILE}") if not is_finished(state.parent)]
+    states.sort(key=lambda s: (len(_differences(saved_record(s.parent), settings, whole=True)), -os.path.getmtime(s)))
+    for state in states[:1]:
+        check_same_command(state.parent, settings)
+    return states[0].parent if states else None
+
+
+@contextmanager
+def _claimed(out: str | Path | None, method: str, resume: bool) -> Iterator[Path]:
+    """The folder to train into, locked against a second trainer."""
     folders: Iterable[Path]
     if out is not None:
         folders = [Path(out)]
@@ -46,7 +158,6 @@ def claim(out: str | Path | None, settings: Settings, resume: bool) -> Iterator[
             cure = "choose another --out" if is_finished(Path(out)) else "add --resume, or choose another --out"
             raise UserError(f"{out} already holds a run: {cure}")
     else:
-        method = settings.method
         names = (Path("out") / (method if n == 1 else f"{method}-{n}") for n in count(1))
         folders = (folder for folder in names if not holds_run(folder))
     for folder in folders:
@@ -71,77 +182,3 @@ def claim(out: str | Path | None, settings: Settings, resume: bool) -> Iterator[
             (folder / ".lock").unlink(missing_ok=True)
             if new:
                 folder.rmdir()  # only if nothing came of it
-
-
-def saved_record(folder: Path) -> dict[str, Any] | None:
-    """The run.json of the folder's run, whether that is finished or stopped. None if it holds no run."""
-    if is_finished(folder):
-        return read_record(folder)
-    return read_header(folder)[0] if (folder / STATE_FILE).exists() else None
-
-
-def _differences(saved: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-    """The saved settings that differ from the present ones."""
-    return {name: value for name, value in as_json(from_json(saved)).items() if settings[name] != value}
-
-
-def _likeness(folder: Path, settings: Settings) -> int:
-    saved = read_header(folder)[0]["settings"]
-    return -len(_differences(saved, as_json(as_first_meant(settings, saved))))
-
-
-def check_same(folder: Path, saved: dict[str, Any], record: dict[str, Any]) -> None:
-    """Refuse to go on with other data or settings."""
-    differences = _differences(saved["settings"], record["settings"])
-    changes = [f"{flag(name)} was {value}" for name, value in differences.items() if name not in _PLACES]
-    hashes = {
-        "revision": "the base model differs",
-        "source_hash": "the weights of --run differ",
-        "data_hash": "the data differ",
-    }
-    changes += [message for key, message in hashes.items() if saved.get(key) != record.get(key)]
-    if saved.get("columns_hash", record.get("columns_hash")) != record.get("columns_hash") and not changes:
-        changes.append("the data differ in a column that --debias or --watch uses")
-    if changes:
-        raise CannotResume(f"cannot resume {folder}: {', '.join(changes)}: repeat its command, or choose another --out")
-
-
-class State(NamedTuple):
-    progress: dict[str, Any]  # the step, the history, and the sum of this epoch's losses
-    tensors: dict[str, Tensor]  # KIND/NAME, where KIND is weight, best, or one of AdamW's moments
-
-
-def save_state(folder: Path, record: dict[str, Any], state: State) -> None:
-    """`record` is what will become run.json."""
-    tensors = {name: tensor.detach().cpu() for name, tensor in state.tensors.items()}
-    progress = json.dumps(state.progress)
-    metadata = {"run": json.dumps(record), "progress": progress, "checksum": checksum(tensors, progress)}
-    with atomic(folder / STATE_FILE) as path:
-        write_tensors(path, tensors, metadata)
-
-
-def read_header(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A state's record and its progress, without its tensors."""
-    path = folder / STATE_FILE
-    try:
-        metadata = read_metadata(path)
-        record, progress = json.loads(metadata["run"]), json.loads(metadata["progress"])
-    except (UserError, ValueError, KeyError) as error:
-        raise UserError(f"{path} is truncated or damaged: {_CURE}") from error
-    check_keys(path, progress, {"step": int, "history": list[dict[str, Any]], "loss_sum": float})
-    return check_record(path, record), progress
-
-
-def load_state(folder: Path, base: Pretrained) -> State | None:
-    path = folder / STATE_FILE
-    if not path.exists():
-        return None
-    (record, progress), metadata = read_header(folder), read_metadata(path)
-    tensors = {name: tensor.clone() for name, tensor in read_tensors(path).items()}
-    if "checksum" in metadata and metadata["checksum"] != checksum(tensors, metadata["progress"]):
-        raise UserError(f"{path} is damaged, as its content does not match its checksum: {_CURE}")
-    if record["format"] == 1:
-        tensors = {renamed_tensor(name, base): tensor for name, tensor in tensors.items()}
-    for name, tensor in tensors.items():  # AdamW's moments are zero where no gradient has reached
-        check_values(path, {name: tensor}, may_be_zero=name.startswith("exp_avg"))
-    return State(progress, tensors)

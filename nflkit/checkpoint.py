@@ -1,3 +1,0 @@
-"""A released import name."""
-
-from nflkit.models.checkpoint import *  # noqa: F403

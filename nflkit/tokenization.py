@@ -1,3 +1,0 @@
-"""A released import name."""
-
-from nflkit.models.tokenization import *  # noqa: F403

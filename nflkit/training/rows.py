@@ -1,0 +1,66 @@
+"""From a run's examples to the rows that it learns from, picks its epoch with, and is tested on."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nflkit import data
+from nflkit.data import Example
+from nflkit.errors import UserError
+from nflkit.features.sources import balanced
+from nflkit.models.checkpoint import Pretrained
+from nflkit.models.tokenization import read_texts, warn_of_unread
+from nflkit.runs.training_rows import Remembered
+from nflkit.settings import Settings, for_rows
+from nflkit.tables import splits
+from nflkit.tables.datasets import Dataset, plant_specs
+
+_log = logging.getLogger("nfl")
+
+
+def with_defaults(settings: Settings, dataset: Dataset, base: Pretrained) -> Settings:
+    """The settings with the defaults that depend on the data and on the model: the words, the length and the epochs."""
+    longest = base.config.max_length
+    if (settings.max_length or 0) > longest:
+        raise UserError(
+            f"--max-length {settings.max_length} is more than {settings.model} takes: give {longest} or less"
+        )
+    if dataset.production and not dataset.labelled_production and settings.debias != ("auto",):
+        _log.warning("the texts of --production have no labels, so only --debias auto has a use for them")
+    settings = replace(settings, plant=plant_specs(settings), max_length=settings.max_length or min(512, longest))
+    return for_rows(settings, len(dataset.train))
+
+
+def split(examples: list[Example], dataset: Dataset, settings: Settings) -> tuple[list[Example], ...]:
+    """The training, the validation and the test rows. No test row is a copy of one that is learnt from."""
+    examples = data.sample(examples, round(settings.fraction * len(examples)), settings.seed, "fraction")  # DFR's
+    if settings.plant and not settings.unbiased and not settings.run:
+        _log.info(f"planting {' '.join(settings.plant)} keeps {len(examples):,} of {len(dataset.train):,} rows")
+    present = {example.label for example in examples}
+    if absent := [label for i, label in enumerate(dataset.labels) if i not in present]:
+        message = f"no training row has the label {absent[0]!r} after --limit, --plant and --fraction"
+        if len(present) < 2 or settings.run:
+            raise UserError(f"{message}: keep more rows")
+        _log.warning(message)
+    seen = splits.fingerprints(examples + dataset.labelled_production)
+    seen |= set(Remembered.read(settings.run).texts) if settings.run else set()
+    if not (test := splits.unseen(dataset.test, seen, "test rows")):
+        raise UserError("every test row is a training row: give other rows, or leave out --test")
+    training, validation = examples, dataset.validation
+    if not validation and not settings.run:  # DFR has no epoch to pick
+        training, validation = splits.split(examples, 0.1, settings.seed, "validation")
+    _log.info(f"{len(training):,} training, {len(validation):,} validation and {len(test):,} test rows")
+    return training, validation, test
+
+
+def tokenise(base: Pretrained, settings: Settings, *parts: Sequence[Example], warn: bool = True) -> list[data.Rows]:
+    """The rows of each part."""
+    found, unread, max_length = [], Counter[str](), settings.max_length or min(512, base.config.max_length)
+    for examples in parts:
+        tokens = read_texts(base.tokenizer, [example.input for example in examples], max_length, unread)
+        rows = data.Rows.of(tokens, [example.label for example in examples])._replace(examples=examples)
+        found.append(rows._replace(weights=balanced(rows.labels)) if settings.class_weights and examples else rows)
+    if warn:
+        warn_of_unread(unread, base.name, max_length)
+    return found

@@ -1,3 +1,0 @@
-"""A released import name. The code is in nflkit/runs/."""
-
-from nflkit.runs import *  # noqa: F403
