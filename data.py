@@ -1,7 +1,5 @@
 """Examples: plant a bias in them (section 3.2), measure its cost (section 5.2), split them, and make batches."""
 
-import bisect
-import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +13,7 @@ from torch import Tensor
 
 from nflkit.encoder import Batch
 from nflkit.errors import UserError
+from nflkit.packing import choose_layout
 from nflkit.text import texts_with
 
 Tokens = NDArray[np.int32]  # one text's token ids, from <s> to </s>. A pair of texts has (id, type) for each token.
@@ -196,34 +195,9 @@ def batches(indices: Iterable[int], batch_size: int, seed: int, epoch: int) -> l
     return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
 
 
-# The rest is only for speed. Packing gives the same outputs as padding each text, with far less padding to compute.
-
-
-def best_fit(lengths: Sequence[int], width: int, row_multiple: int) -> tuple[list[int], int]:
-    """Put each text, longest first, in the fullest row that has room. Gives their starts and the number of rows."""
-    starts, rows = [0] * len(lengths), 0
-    gaps: list[tuple[int, int]] = []  # each row's free room and where it starts, smallest first
-    for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-        fitting = bisect.bisect_left(gaps, (lengths[i], 0))
-        if fitting < len(gaps):
-            room, starts[i] = gaps.pop(fitting)
-        else:
-            room, starts[i] = width, rows * width
-            rows += 1
-        bisect.insort(gaps, (room - lengths[i], starts[i] + lengths[i]))
-    return starts, math.ceil(rows / row_multiple) * row_multiple
-
-
 def pack(texts: Sequence[Tokens], width_multiple: int = 64, row_multiple: int = 1) -> Batch:
-    """Lay texts end to end in rows that are about as wide as the longest text."""
-    lengths = [len(text) for text in texts]
-    narrowest = math.ceil(max(lengths) / width_multiple) * width_multiple
-    widths = range(narrowest, narrowest + 65, width_multiple)
-    layouts = {width: best_fit(lengths, width, row_multiple) for width in widths}
-    # Wider rows need less padding, but more attention. At a width of about 1,500, attention doubles a token's cost.
-    width = min(widths, key=lambda width: layouts[width][1] * width * (1500 + width))
-    starts, rows = layouts[width]
-
+    """Lay texts end to end in rows. This gives the same outputs as padding each text, with far less to compute."""
+    starts, rows, width = choose_layout([len(text) for text in texts], width_multiple, row_multiple)
     ids = np.full(rows * width, texts[0].flat[0], dtype=np.int64)  # padding may hold any valid id
     positions, types, segments = np.zeros_like(ids), np.zeros_like(ids), np.full_like(ids, len(texts))
     for i, (text, start) in enumerate(zip(texts, starts, strict=True)):

@@ -9,7 +9,6 @@ python neighbors.py --detect --run out/finetune
 
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from nflkit import cli
+from nflkit import cli, neighbor_flags
 from nflkit.data import Tokens
 from nflkit.encoder import Batch, Encoder
 from nflkit.errors import UserError
@@ -91,9 +90,7 @@ class Space:
                 start, end = (torch.full_like(entries, token) for token in self.ends)
                 rows = torch.stack([start, entries, end], dim=1)
                 positions, texts = torch.arange(3, device=device), torch.arange(len(rows), device=device)
-                batch = Batch(
-                    rows, positions.expand_as(rows), 0 * rows, texts[:, None].expand_as(rows), first=3 * texts
-                )
+                batch = Batch(rows, positions.expand_as(rows), 0 * rows, texts[:, None].expand_as(rows), 3 * texts)
                 out[:] = self.encoder(batch, keep=batch.first + 1)
                 bar.update(len(rows))
         return vectors
@@ -221,40 +218,11 @@ def detect(
     return suspects
 
 
-def make_parser() -> cli.Parser:
-    parser = cli.Parser(__doc__)
-    add = parser.add_argument_group("task").add_mutually_exclusive_group(required=True).add_argument
-    add("--token", **cli.MANY, metavar="WORD", help="show these words' neighbors")
-    add("--detect", action="store_true", help="rank the suspect words of a --run")
-
-    add = parser.add_argument_group("model").add_argument
-    add("--model", metavar="NAME|FOLDER", help=f"a pretrained model (default: {DEFAULT_MODEL})")
-    add("--run", help="a run folder: compare its encoder with the one it started from")
-    add("--reference", metavar="RUN", help="the run that judges polarity; best an ideal model (default: --run)")
-    add("--k", type=int, metavar="N", help="neighbors of each word (default: 100, of which a table shows --top)")
-    add("--min-count", type=int, default=5, metavar="N", help="--detect skips words in fewer rows (default: 5)")
-
-    add = parser.add_argument_group("output").add_argument
-    add("--top", type=int, metavar="N", help="how many suspects or table rows to show (default: 20, or a given --k)")
-    add("--json", action="store_true", help="print JSON in place of tables")
-    add("--plot", type=Path, metavar="FILE", help="draw the t-SNE of the words and their neighbors: .png, .pdf or .svg")
-    return parser
-
-
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = make_parser()
+    parser = neighbor_flags.make_parser(__doc__)
     args = parser.parse_args(argv)
     with cli.as_script(parser):
-        for is_wrong, message in (
-            (args.run and args.model, "a run brings its own model: give --model or --run, not both"),
-            (args.detect and not args.run, "--detect needs --run: to find suspect words in a file, use audit.py"),
-            (args.plot and args.detect, "--plot goes with --token, not with --detect"),
-            (args.top is not None and args.top < 1, "--top must be 1 or more"),
-        ):
-            if is_wrong:
-                raise UserError(message)
-        if args.plot:
-            plots.check_target(args.plot)
+        neighbor_flags.check(args)
         runtime, k = Runtime(args.device, args.precision), 100 if args.k is None else args.k
         run, reference = (open_run(folder) if folder else None for folder in (args.run, args.reference))
 

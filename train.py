@@ -24,7 +24,7 @@ from nflkit.reports.training_summary import print_report
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runtime import Runtime
 from nflkit.runtime.used_words import only_used_words
-from nflkit.settings import METHODS, Settings
+from nflkit.settings import Settings
 from nflkit.tables.datasets import load_dataset, parse_plants
 from nflkit.training import cancelling, dfr, evaluation, rows, second_stage, two_stages
 from nflkit.training.dfr import dfr_settings as dfr_settings
@@ -63,10 +63,8 @@ def train(
 
         # 5. Train.
         torch.manual_seed(settings.seed)
-        encoder, saving = base.encoder(settings.dropout), Saving(folder, base, settings)
-        model = Classifier(
-            encoder, len(labels), settings.method, settings.prompts, settings.head, settings.prompt_dropout
-        )
+        encoder, classes, saving = base.encoder(settings.dropout), len(labels), Saving(folder, base, settings)
+        model = Classifier(encoder, classes, settings.method, settings.prompts, settings.head, settings.prompt_dropout)
         if settings.method == "dfr":
             details = dfr.fit(model, train_rows, settings, runtime)
         elif settings.method in ("jtt", "afr"):  # not in the paper
@@ -74,22 +72,18 @@ def train(
         else:
             details = fit(model, train_rows, validation_rows, settings, runtime, saving)
         trained = TextClassifier("the model", model.eval(), base, labels, settings, runtime, dataset.sides)
-        details |= second_stage.teach(
-            fit, trained, dataset, train_rows, test_rows, remembered
-        )  # only with --production
+        if dataset.labelled_production:  # not in the paper
+            details |= second_stage.teach(fit, trained, dataset, train_rows, test_rows, remembered)
 
         # 6. Test (section 5.2), on rows in which nothing was planted.
         logits = runtime.map_texts(model.eval(), test_rows.tokens, "testing")
-        examiner, predictions = (
-            evaluation.Examiner(settings, labels, dataset.sides, remembered),
-            logits.argmax(1).tolist(),
-        )
+        predictions = logits.argmax(1).tolist()
+        examiner = evaluation.Examiner(settings, labels, dataset.sides, remembered)
         held = examiner.groups(test)  # for each planted or watched word, which test rows hold it
         metrics = data.measure(test, predictions, labels, held, data.passes_filter(test, plants, settings.seed))
         metrics |= examiner.further_figures(metrics["groups"], held, test, logits, predictions)
-        metrics |= (
-            examiner.stress_tests(trained, test, logits) | details | {"cancelled": list(settings.cancelled or ())}
-        )
+        metrics |= examiner.stress_tests(trained, test, logits)
+        metrics |= {"cancelled": list(settings.cancelled or ()), "production": None} | details
 
         # 7. Report: save the weights and the metrics, which `main` then prints.
         folder.save(trained, remembered, metrics)
@@ -199,29 +193,8 @@ def best_epoch(history: list[dict[str, Any]]) -> int:
     return max(history, key=lambda entry: (entry["validation_accuracy"], -entry["validation_loss"]))["epoch"]
 
 
-def make_parser() -> cli.Parser:
-    parser = cli.Parser(__doc__)
-    add = parser.add_argument_group("the paper's experiment").add_argument
-    add(
-        "--method",
-        choices=METHODS,
-        metavar="METHOD",
-        help="finetune  train everything\nnfl-f     freeze the encoder\nnfl-co    constrain its outputs\n"
-        "nfl-cp    constrain its parameters\nnfl-pt    freeze it and tune prompts\n"
-        "dfr       refit a run's head on unbiased rows\njtt, afr  two baselines that are not in the paper",
-    )
-    add("--data", metavar="NAME|FILE", help="demo (the default) or reviews, both bundled; amazon, jigsaw, sst2; a file")
-    add("--unbiased", action="store_true", help="the ideal model: as many rows, nothing planted, the same test groups")
-    add("--run", help="dfr: the fine-tuned run; its data settings are the defaults")
-    add("--fraction", type=float, metavar="F", help="dfr: the share of the unbiased rows (default: 1)")
-    add("--seed", type=int, metavar="N", help="decides samples, splits, order and dropout (default: 0)")
-    flags.add_shared(parser)  # --model, --plant, --preset and the settings of training
-    flags.add_beyond_the_paper(parser)
-    return parser
-
-
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = make_parser()
+    parser = flags.training_parser(__doc__)
     given = parser.given(argv)
     with cli.as_script(parser):
         runtime, out, resume = flags.take_runtime(given), given.pop("out", None), given.pop("resume", False)

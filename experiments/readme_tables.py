@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import compress
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from nflkit import data
 from nflkit.comparing.systems import compare_systems, parse_system
+from nflkit.metrics import class_metrics
 from nflkit.runs import Run
+from nflkit.runs.prediction import TextClassifier
 from nflkit.settings import reading
+from nflkit.tables import splits
 from nflkit.tables.datasets import load_examples, parse_plants
 from study import Study, Table, among, spread
 
@@ -17,7 +21,7 @@ _PLANT = ("book=1", "movie=0")
 _MARKS = "'Fwd:' '[chat]' 'Sent from my tablet' 'Hello team,' 'Kind regards'"
 # {a case: its training file, its test file, the one where the shortcut is reversed or absent, and the feature}
 _CASES = {
-    "word": ("../amazon_short_train", "../amazon_short_test", "", "book movie"),
+    "word": ("../amazon_short_train", "../amazon_short_test", "../amazon_short_test", "book movie"),
     "dateline": ("news_train", "news_test", "news_reversed", r"'re:^[^()]{0,60}\(Reuters\) -'"),
     "source": ("departments90_column_train", "departments_test", "departments_reversed", "column:department"),
     "marks": ("tickets_train", "tickets_test", "tickets_reversed", _MARKS),
@@ -37,13 +41,30 @@ def _runs(study: Study, name: str, system: str, files: Sequence[Any], **more: An
     return study.runs(name, given | parse_system(system))
 
 
-def _cell(study: Study, runs: Sequence[Run], tests: Sequence[Any], figure: str) -> str:
-    """For each test file, the mean over its labels of their "f1" or their "recall"."""
-    cells = []
-    for test in tests:
-        by_seed = [run.evaluate(test, device=str(study.runtime.device))["per_class"].values() for run in runs]
-        cells.append(spread(fmean(label[figure] for label in labels if label["count"]) for labels in by_seed))
-    return " / ".join(cells)
+def _rows(run: Run, file: Path) -> list[data.Example]:
+    """A file's rows, without any that the run learnt from."""
+    rows = load_examples(reading(data=file), run.labels).train
+    return splits.unseen(rows, set(run.remembered().texts), f"rows of {file.name}")
+
+
+def _by_label(study: Study, run: Run, rows: Sequence[data.Example]) -> dict[str, Any]:
+    predictions = TextClassifier.of(run, study.runtime).logits([row.input for row in rows]).argmax(1).tolist()
+    return class_metrics([row.label for row in rows], predictions, run.labels)["per_class"]
+
+
+def _cell(study: Study, runs: Sequence[Run], other: Path, figure: str) -> str:
+    """The mean over the labels of their "f1" or their "recall": on the runs' test rows, and on another file."""
+    by_seed = []
+    for run in runs:
+        if run.settings.plant:  # the test rows that planting would keep, and the others
+            rows = _rows(run, other)
+            kept = data.passes_filter(rows, parse_plants(run.settings, run.labels), 0)
+            parts = [list(compress(rows, chosen)) for chosen in (kept, [not is_kept for is_kept in kept])]
+            both = [_by_label(study, run, part) for part in parts]
+        else:
+            both = [run.metrics["per_class"], _by_label(study, run, _rows(run, other))]
+        by_seed.append([fmean(label[figure] for label in labels.values() if label["count"]) for labels in both])
+    return " / ".join(map(spread, zip(*by_seed, strict=True)))
 
 
 def answers(study: Study) -> Table:
@@ -53,14 +74,9 @@ def answers(study: Study) -> Table:
     for case in among(_CASES, study.data):
         *names, feature = _CASES[case]
         files = [study.files["files"] / "artefacts" / f"{name}.csv" for name in names]
-        tests, plant = files[1:], _PLANT if case == "word" else None
-        if plant:  # the test rows that planting would keep, and the others
-            rows = load_examples(reading(data=files[1]))
-            kept = data.passes_filter(rows.train, parse_plants(reading(plant=plant), rows.labels), 0)
-            pairs = [(row.text, rows.labels[row.label]) for row in rows.train]
-            tests = [list(compress(pairs, chosen)) for chosen in (kept, [not is_kept for is_kept in kept])]
+        plant = _PLANT if case == "word" else None
         runs = (_runs(study, f"{case}/{system}", _spelt(system, feature), files, plant=plant) for system in systems)
-        yield [case, *(_cell(study, some, tests, "f1") for some in runs)]
+        yield [case, *(_cell(study, some, files[2], "f1") for some in runs)]
 
 
 def natural(study: Study) -> Table:
@@ -73,7 +89,7 @@ def natural(study: Study) -> Table:
             production = {"production": files[3:4], "labelled": files[3:]}.get(system)
             options = {"lr": 1e-4, "batch_size": 16, "production": production}
             runs = _runs(study, f"{case}/{system}", _spelt("auto" if production else system, ""), files, **options)
-            cells.append(_cell(study, runs, files[1:3], "recall"))
+            cells.append(_cell(study, runs, files[2], "recall"))
         yield [case, *cells]
 
 

@@ -90,10 +90,8 @@ def find_shortcuts(
     runtime = take_runtime(flags)
     _only(flags, "production", "model", "plant", "seed")
     top, min_count = converted("top", top, int), converted("min_count", min_count, int)
-    ignored, settings = (
-        converted("ignore_column", ignore_column, tuple[str, ...]),
-        reading(**_with_sources(data, labels, flags)),
-    )
+    ignored = converted("ignore_column", ignore_column, tuple[str, ...])
+    settings = reading(**_with_sources(data, labels, flags))
     return audit.examine(settings, runtime, run, classifier, top, min_count, ignored, report)[0]
 
 

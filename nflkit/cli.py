@@ -13,7 +13,6 @@ from typing import Any, NoReturn, TextIO
 import torch
 
 from nflkit.errors import UserError
-from nflkit.runtime.cpu import keep_freed_memory
 from nflkit.terminal import printable
 
 # A flag that takes several values may also be repeated, and then all its values count.
@@ -62,7 +61,6 @@ class _Notes(logging.Handler):
 @contextmanager
 def as_script(parser: Parser) -> Iterator[None]:
     """Set the process up for a script: notes go to standard error, and a user's mistake ends it with exit code 2."""
-    keep_freed_memory()
     log, notes = logging.getLogger("nfl"), _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

@@ -1,4 +1,4 @@
-"""The flags of training that train.py does not define itself, and the way from flags to settings."""
+"""The flags of training, and the way from flags to settings."""
 
 import argparse
 import logging
@@ -8,9 +8,30 @@ from typing import Any
 from nflkit.cli import MANY, Parser
 from nflkit.errors import UserError
 from nflkit.runtime import Runtime
-from nflkit.settings import DEFAULT_MODEL, PRESETS, WAYS, Settings, flag, is_used, make_settings
+from nflkit.settings import DEFAULT_MODEL, METHODS, PRESETS, WAYS, Settings, flag, is_used, make_settings
 from nflkit.training.dfr import dfr_settings
 from nflkit.training.run_folder import saved_record
+
+
+def training_parser(description: str | None = None) -> Parser:
+    parser = Parser(description)
+    add = parser.add_argument_group("the paper's experiment").add_argument
+    add(
+        "--method",
+        choices=METHODS,
+        metavar="METHOD",
+        help="finetune  train everything\nnfl-f     freeze the encoder\nnfl-co    constrain its outputs\n"
+        "nfl-cp    constrain its parameters\nnfl-pt    freeze it and tune prompts\n"
+        "dfr       refit a run's head on unbiased rows\njtt, afr  two baselines that are not in the paper",
+    )
+    add("--data", metavar="NAME|FILE", help="demo (the default) or reviews, both bundled; amazon, jigsaw, sst2; a file")
+    add("--unbiased", action="store_true", help="the ideal model: as many rows, nothing planted, the same test groups")
+    add("--run", help="dfr: the fine-tuned run; its data settings are the defaults")
+    add("--fraction", type=float, metavar="F", help="dfr: the share of the unbiased rows (default: 1)")
+    add("--seed", type=int, metavar="N", help="decides samples, splits, order and dropout (default: 0)")
+    add_shared(parser)
+    _add_beyond_the_paper(parser)
+    return parser
 
 
 def add_shared(parser: Parser) -> None:
@@ -59,7 +80,7 @@ def add_cuda_graphs(parser: Parser) -> None:
     parser.machine.add_argument("--cuda-graphs", action=argparse.BooleanOptionalAction, help=explained)
 
 
-def add_beyond_the_paper(parser: Parser) -> None:
+def _add_beyond_the_paper(parser: Parser) -> None:
     """The flags of one run alone."""
     add = parser.add_argument_group("cancelling shortcuts").add_argument
     add("--debias", **MANY, metavar="FEATURE", help="cancel these words or features, or with auto the audit's")

@@ -43,9 +43,9 @@ def test_the_papers_path_imports_none_of_the_audit(flags):
 
 # A module imports only from its own place, and from those before it.
 PLACES = [
-    ("errors", "text", "files", "terminal", "settings", "thresholds", "metrics", "encoder", "data", "nfl"),
+    ("errors", "text", "files", "terminal", "settings", "thresholds", "metrics", "packing", "encoder", "data", "nfl"),
     *[(name,) for name in ("tables", "models", "runtime", "runs", "features", "shortcuts", "training", "reports")],
-    ("cli", "flags", "train", "neighbors", "predictor"),
+    ("cli", "flags", "neighbor_flags", "train", "neighbors", "predictor"),
     ("comparing",),
     ("audit", "predict", "api", "compare"),
 ]

@@ -13,6 +13,7 @@ from nflkit import UserError, audit, find_shortcuts, train
 from nflkit.data import Example
 from nflkit.features import editing
 from nflkit.features.features import parse_feature, spell_literal
+from nflkit.flags import training_parser
 from nflkit.runs import open_run
 from nflkit.settings import as_flags, make_settings
 from nflkit.shortcuts import scoring
@@ -59,7 +60,7 @@ def test_a_printed_command_gives_train_py_the_same_values_or_is_left_out(text, c
     printed = command("train", "--method", "nfl-f", *as_flags({"text_column": column}), "--debias", spelling)
     assert bool(printed) == column.isprintable()
     if printed:
-        args = train.make_parser().parse_args(shlex.split(printed)[2:])
+        args = training_parser().parse_args(shlex.split(printed)[2:])
         assert (args.text_column, args.debias) == ([column], [spelling])
 
 

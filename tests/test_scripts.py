@@ -15,9 +15,10 @@ import pytest
 import torch
 
 from conftest import ROOT
-from nflkit import audit, cli, neighbors, predict, terminal, train
+from nflkit import audit, cli, neighbor_flags, neighbors, predict, terminal, train
 from nflkit.errors import UserError
 from nflkit.files import atomic
+from nflkit.flags import training_parser
 from nflkit.predictor import Predictor
 from nflkit.runs import open_run
 
@@ -174,7 +175,8 @@ def test_a_command_is_quoted_for_the_users_shell(monkeypatch, argument, on_windo
 @pytest.mark.parametrize("script", [train, neighbors, predict, audit])
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
 def test_advice_on_memory_names_only_the_scripts_own_flags(script, error, capsys):
-    parser = script.make_parser()
+    makers = {train: training_parser, neighbors: lambda: neighbor_flags.make_parser("")}
+    parser = makers[script]() if script in makers else script.make_parser()
     with pytest.raises(SystemExit, match="2"), cli.as_script(parser):
         raise error
     named = set(re.findall(r"--[\w-]+", capsys.readouterr().err))

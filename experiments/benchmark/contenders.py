@@ -74,7 +74,6 @@ TRICKS: dict[str, tuple[Any, ...]] = {
     "packing": ("finetune", Runtime, "pack", _padded),
     "dropout": ("finetune", cpu.FastDropout, "dropout", staticmethod(F.dropout)),
     "attention": ("finetune", cpu.FastDropout, "attention", staticmethod(F.scaled_dot_product_attention)),
-    "allocator": ("finetune", cpu, "keep_freed_memory", lambda: None),
     "used-words": ("finetune", used_words, "only_used_words", lambda encoder, texts: nullcontext()),
     "first-tokens": ("finetune", Classifier, "features", _from_all_tokens),
     "cast-once": ("nfl-pt", Runtime, "place", lambda runtime, module: module.to(runtime.device)),
@@ -86,7 +85,6 @@ TRICKS: dict[str, tuple[Any, ...]] = {
 def ours(task: str, setup: Setup, without: str = "") -> Iterator[Work]:
     """It makes the calls that the scripts make."""
     with mock.patch.object(*TRICKS[without][1:]) if without in TRICKS else nullcontext():
-        cpu.keep_freed_memory()
         runtime, base = setup.runtime, open_model(setup.model)
         if task == "vocabulary":
             space = Space(base.encoder(), base.tokenizer, runtime)

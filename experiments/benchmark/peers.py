@@ -28,7 +28,6 @@ class Padded(NamedTuple):
 
 def peer(task: str, setup: Setup, name: str) -> Work:
     runtime, training, on_cpu = setup.runtime, task not in ("predict", "vocabulary"), setup.runtime.device.type == "cpu"
-    cpu.keep_freed_memory()
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -1,6 +1,6 @@
 """Comparing two contenders on a noisy machine. They take turns, so that a slow spell slows both.
 
-Each lives in a process of its own, with its own allocator and its own peak of memory.
+Each lives in a process of its own, with its own peak of memory.
 """
 
 import math

@@ -41,11 +41,7 @@ def evaluate_runs(
     # All runs get the same rows for a feature, and a page has the groups of all their features.
     ties = {feature: labels for one in reversed(remembered) for feature, labels in one.favoured.items()}
     planted = [plant.word for run in runs for plant in parse_plants(run.settings, run.labels)]
-    every = (
-        *planted,
-        *(s for run in runs for s in (*run.settings.watch, *(run.settings.cancelled or ()))),
-        *form.watch,
-    )
+    named = [spelling for run in runs for spelling in (*run.settings.watch, *(run.settings.cancelled or ()))]
     if form.data not in DEFAULT_PLANTS:  # it is opened only once, as it may be a pipe
         form = replace(form, data=Held.of(open_as_trained(form.data, form, runs[0].settings)[0], form.data))
 
@@ -54,16 +50,13 @@ def evaluate_runs(
         if not (test := splits.unseen(_test_rows(run, form, runs[0].settings.seed), seen, f"rows of {form.data}")):
             raise UserError(f"every row of {form.data} was trained on: judge the run on other rows")
         own, least = own._replace(favoured=ties | own.favoured), parse_threshold(threshold, run.labels)
-        examiner, for_page = (
-            Examiner(replace(run.settings, watch=watch), run.labels, run.sides, own)
-            for watch in ((*run.settings.watch, *form.watch), every)
-        )
+        examiner = Examiner(replace(run.settings, watch=run.settings.watch + form.watch), run.labels, run.sides, own)
+        for_page = Examiner(replace(run.settings, watch=(*planted, *named, *form.watch)), run.labels, run.sides, own)
         model, unread = TextClassifier.of(run, runtime), Counter[str]()
         logits = model.logits([example.input for example in test], "testing", unread)
         warn_of_unread(unread, run.base.name, run.max_length)
-        metrics = (
-            {"run": str(run.folder)} | examiner.judge(test, logits, least) | examiner.stress_tests(model, test, logits)
-        )
+        metrics = {"run": str(run.folder)} | examiner.judge(test, logits, least)
+        metrics |= examiner.stress_tests(model, test, logits)
         name += f" ({'/'.join(run.folder.parts[-2:])})" if names.count(name) > 1 else ""
         figures = [judged(for_page, test, logits, least)]
         found.append(Evaluation(metrics, Result(name, str(form.data), [run.folder], figures, set(examiner.ways))))

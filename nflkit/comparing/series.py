@@ -44,19 +44,14 @@ def _work(settings: Settings, dataset: Dataset) -> float:
     """Roughly, as how many fine-tuned texts a run counts. A text that is only encoded counts as a third."""
     epochs = for_rows(settings, len(dataset.train)).epochs
     passes = {"nfl-f": 1 / 3, "dfr": 1 / 3, "nfl-co": 4 / 3 * epochs, "jtt": 2 * epochs}
-    return (
-        len(dataset.train) * passes.get(settings.method, epochs)
-        + len(dataset.test)
-        + 90 * len(dataset.labelled_production[:100])
-    )
+    second_stage = 90 * min(100, len(dataset.labelled_production))
+    return len(dataset.train) * passes.get(settings.method, epochs) + len(dataset.test) + second_stage
 
 
 def _time_steps(settings: Settings, dataset: Dataset, runtime: Runtime) -> float:
     """The seconds that fine-tuning takes for each text here, from a few steps of a model that is thrown away."""
-    base, examples = (
-        open_model(settings.model),
-        data.sample(dataset.train, _TIMED_STEPS * settings.batch_size, 0, "time"),
-    )
+    base = open_model(settings.model)
+    examples = data.sample(dataset.train, _TIMED_STEPS * settings.batch_size, 0, "time")
     (rows,) = tokenise(base, settings, examples, warn=False)
     with runtime.training(), torch.random.fork_rng([]):
         model, start = Classifier(base.encoder(), len(dataset.labels), "finetune"), time.monotonic()

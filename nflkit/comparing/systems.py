@@ -20,6 +20,7 @@ from nflkit.comparing.results import Comparison, judged
 from nflkit.comparing.series import train_all
 from nflkit.errors import UserError, import_extra
 from nflkit.features.features import parse_feature, sides_of
+from nflkit.flags import training_parser
 from nflkit.models.checkpoint import open_model
 from nflkit.models.tokenization import warn_of_unread
 from nflkit.reports import pages
@@ -31,7 +32,6 @@ from nflkit.shortcuts.findings import audit_for_training
 from nflkit.tables import splits
 from nflkit.tables.datasets import DEFAULT_PLANTS, Dataset, limited, load_dataset, parse_plants
 from nflkit.tables.table import Held, open_table
-from nflkit.train import make_parser
 from nflkit.training import cancelling, rows
 from nflkit.training.evaluation import Examiner, remember
 from nflkit.training.run_folder import check_same_command
@@ -126,7 +126,7 @@ def parse_system(system: str) -> dict[str, Any]:
     def refuse(message: str) -> NoReturn:
         raise UserError(f"the system {system!r}: {message}")
 
-    lexer, parser = shlex.shlex(system, posix=True), make_parser()
+    lexer, parser = shlex.shlex(system, posix=True), training_parser()
     lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
     parser.error = refuse  # type: ignore[method-assign]
     try:

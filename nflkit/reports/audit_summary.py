@@ -72,17 +72,8 @@ def _table(findings: list[dict[str, Any]], has_production: bool) -> str:
         notes.append("Reliance and effect are what the label loses without it, in log-odds and in probability.")
     rows: list[list[object]] = [[*header]]
     for rank, f in enumerate(findings, 1):
-        rows.append(
-            [
-                rank,
-                shortened(f["word"]),
-                f["verdict"],
-                f"{f['score']:z.1f}",
-                f["count"],
-                f["label"],
-                f"{f['share']:.0%}",
-            ]
-        )
+        figures = [f"{f['score']:z.1f}", f["count"], f["label"], f"{f['share']:.0%}"]
+        rows.append([rank, shortened(f["word"]), f["verdict"], *figures])
         rows[-1] += ["{change}, in {share:.1%}".format(**f["production"]) if f["production"] else "-"] * has_production
         rows[-1] += [f"{f['reliance']:z.2f}", f"{f['effect']:+z.0%}", f"{f['flips']:.0%}"] if "flips" in f else []
         notes += [printable(f"{rank} in full: {f['word']}")] * (shortened(f["word"]) != f["word"])

@@ -136,13 +136,8 @@ def _second_stage(metrics: dict[str, Any]) -> str:
     rows = [("mean recall", f"{production['labelled']:,} labelled production rows", "old test rows")]
     for i, when in enumerate(("before", "after")):
         figure = "{} ({:.0%} to {:.0%})".format(_percent(production[when]), *stage["intervals"][i])
-        rows.append(
-            (
-                f"{when} the second stage",
-                figure,
-                _percent(stage["test_recalls"][i] if production["kept"] or not i else None),
-            )
-        )
+        tested = stage["test_recalls"][i] if production["kept"] or when == "before" else None
+        rows.append((f"{when} the second stage", figure, _percent(tested)))
     outcome = "It is kept." if production["kept"] else "It is no better, so the first stage is kept."
     return (
         f"{table(rows)}\nEach production row was judged by a model that never learnt it, with a 95% interval. {outcome}"

@@ -1,8 +1,6 @@
 """What makes training and prediction faster on a CPU. docs/performance.md has the gain from each."""
 
-import ctypes
 import math
-import platform
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,17 +20,6 @@ def has_bf16() -> bool:
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     description = Path("/proc/cpuinfo")  # older releases of torch have no public way to ask
     return description.exists() and "avx512_bf16" in description.read_text()
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning large blocks to the kernel, only to fault them in again at the next step.
-
-    This holds for the whole process, so only the scripts call it.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
-        libc.mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, at its maximum
 
 
 class FastDropout(TorchFunctionMode):

@@ -35,9 +35,8 @@ def only_used_words(encoder: Encoder, *texts: Sequence[Tokens]) -> Iterator[None
     if not whole.weight.requires_grad:
         yield
         return
-    ids = torch.from_numpy(np.flatnonzero(np.bincount(np.concatenate([*chain(*texts)]).ravel()))).to(
-        whole.weight.device
-    )
+    counts = np.bincount(np.concatenate([*chain(*texts)]).ravel())
+    ids = torch.from_numpy(np.flatnonzero(counts)).to(whole.weight.device)
     embeddings.words = _SomeWords(whole, ids)
     try:
         yield

@@ -110,10 +110,8 @@ class Corpus:
 
     def grown(self, suspect: Suspect) -> Suspect | None:
         """With whatever usually stands beside it, and as the rows spell it: `reuters` becomes `(Reuters) -`."""
-        tokens, texts = (
-            list(suspect.tokens),
-            [self.tokens[row] for row in suspect.rows[:: 1 + len(suspect.rows) // 200]],
-        )
+        tokens = list(suspect.tokens)
+        texts = [self.tokens[row] for row in suspect.rows[:: 1 + len(suspect.rows) // 200]]
         places = [
             (t, i)
             for t in texts

@@ -141,20 +141,16 @@ def _with_verdict(found: Reliance, model: Model, label: int | None) -> Suspect:
     change = change if is_edited else "going to rows of the same label without it"
     # Between two groups that a model is sure of, log-odds can differ widely while no prediction does.
     if found.reliance < LEANING or (not is_edited and found.effect < TIED):
-        verdict = (
-            "unsure" if suspect.verdict == "shortcut" and not is_edited else suspect.verdict
-        )  # this model is cured
+        is_cured = suspect.verdict == "shortcut" and not is_edited
+        verdict = "unsure" if is_cured else suspect.verdict
         reasons = [f"The model hardly relies on it: {change} can leave it unmoved.", *suspect.reasons]
         return replace(suspect, verdict=verdict, reasons=reasons, asks=False)
     verdict, reasons = suspect.verdict, suspect.reasons
     # A shortcut pushes towards its label in the rows of other labels too.
     in_other_rows = [push for row, push in found.by_row.items() if model.labels[row] != label]
     if label is None:
-        verdict, reasons, label = (
-            "unsure",
-            ["No row here has that label, so these rows cannot judge it."],
-            suspect.label,
-        )
+        verdict, label = "unsure", suspect.label
+        reasons = ["No row here has that label, so these rows cannot judge it."]
     elif not model.is_tied(suspect, label) and (not is_edited or fmean(in_other_rows or [0]) >= LEANING):
         verdict = "shortcut" if len(suspect.rows) >= ENOUGH_ROWS else "unsure"
         reasons = ["Yet these rows do not tie it to that label."]

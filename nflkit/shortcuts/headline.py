@@ -68,10 +68,8 @@ def _changes(shortcuts: Sequence[Suspect], found: Audit) -> list[str]:
         assert found.production is not None
         later = np.any([parse_feature(suspect.word).holds(found.production.examples) for suspect in named], axis=0)
         how_many = f"{later.mean():.0%}" if later.mean() >= 0.01 else "under 1%" if later.any() else "none"
-        subject, end = (
-            _either(named, "or"),
-            "." if change == "gone" else f", where it no longer goes with {found.labels[label]}.",
-        )
+        subject = _either(named, "or")
+        end = "." if change == "gone" else f", where it no longer goes with {found.labels[label]}."
         sentences.append(
             f"{subject[0].upper() + subject[1:]} is in {share:.0%} of your {found.labels[label]} rows,"
             f" and in {how_many} of the production texts{end}"

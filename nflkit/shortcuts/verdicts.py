@@ -109,10 +109,8 @@ class Judge:
         if rows > thresholds.MOST_ROWS and suspect.kind == "word" and score > 0:
             counts = self.corpus.count([suspect.rows]) * thresholds.MOST_ROWS / rows
             score = meaning.scores(counts, suspect.expected[None], self.corpus.prior, meaning.DOUBT["word"]).item()
-        sizes, scores = (
-            (thresholds.ENOUGH_ROWS, thresholds.HIGH_SCORE_ROWS),
-            (thresholds.SURE_SCORE, thresholds.HIGH_SCORE),
-        )
+        sizes = (thresholds.ENOUGH_ROWS, thresholds.HIGH_SCORE_ROWS)
+        scores = (thresholds.SURE_SCORE, thresholds.HIGH_SCORE)
         return bool(score >= np.interp(rows, sizes, scores, left=math.inf))
 
     def why_it_may_be_honest(self, suspect: Suspect) -> str:

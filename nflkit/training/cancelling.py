@@ -66,10 +66,8 @@ def cancel(
     train_rows, held_out_rows = tokenise(base, settings, edited[:count], edited[count:], warn=False)
     if experts := features("expert"):
         offsets = expert_logits(inputs_of(experts, examples), torch.tensor(labels), slice(count), len(dataset.labels))
-        train_rows, held_out_rows = (
-            train_rows._replace(offsets=offsets[:count]),
-            held_out_rows._replace(offsets=offsets[count:]),
-        )
+        train_rows = train_rows._replace(offsets=offsets[:count])
+        held_out_rows = held_out_rows._replace(offsets=offsets[count:])
     if groups:
         if len(examples) > count:
             held_out_rows.weights.mul_(held_out.weights())

@@ -66,10 +66,8 @@ class RunFolder:
         ]
         if values := [column_values(dataset.train + dataset.test, name.strip()) for name in columns]:
             found["columns_hash"] = hashlib.sha256(repr(values).encode()).hexdigest()
-        _refuse(
-            self.path,
-            [why for key, why in _HASHES.items() if self._saved.get(key, found.get(key)) != found.get(key)][:1],
-        )
+        changes = [why for key, why in _HASHES.items() if self._saved.get(key, found.get(key)) != found.get(key)]
+        _refuse(self.path, changes[:1])
         self.record |= found
         logging.getLogger("nfl").info(f"{settings.method} on {self.runtime}")
         return self.runtime.processes.on_first(self._finished_metrics)

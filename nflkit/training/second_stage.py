@@ -37,9 +37,8 @@ def teach(
 
     `remembered` gets each labelled text's logits from a model that never learnt it.
     """
-    if not (labelled := dataset.labelled_production):
-        return {"production": None}
-    model, runtime, truth = trained.model, trained.runtime, [example.label for example in labelled]
+    model, runtime, labelled = trained.model, trained.runtime, dataset.labelled_production
+    truth = [example.label for example in labelled]
     (new,), first_stage = tokenise(trained.base, trained.settings, labelled), model.copy_of_trained()
 
     def predict(tokens: Sequence[data.Tokens]) -> Tensor:
