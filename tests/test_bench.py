@@ -94,7 +94,7 @@ def test_json_has_each_task_with_an_interval_and_both_peaks(measured):
     assert found["speedup"] == pytest.approx(found["our_examples_per_second"] / found["examples_per_second"])
 
 
-def test_whole_commands_give_both_accuracies(measured, capfd):
+def test_whole_commands_give_both_accuracies(measured):
     found = measured("--command", write_csv("test.csv", reviews(20, 5)), "--precision", "fp32")
     assert [one["command"] for one in found] == ["train.py", "Trainer", "Trainer", "train.py"]
     assert found[0]["accuracy"] == found[3]["accuracy"] > 0 < found[1]["accuracy"]

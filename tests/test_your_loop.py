@@ -39,7 +39,9 @@ def test_both_penalties_equal_ours(page):
     assert page["cp_penalty"](model, frozen).item() == pytest.approx(ours.item(), rel=1e-5)
     packed = data.pack(tokenize(base.tokenizer, page["texts"], 64)[0])
     ours = nfl.output_penalty(moved(packed), initial(packed), packed).mean()
-    theirs = page["co_penalty"](model(**page["batch"], output_hidden_states=True), frozen, page["batch"])
+    page["keep_last_layer"](model)
+    model(**page["batch"])
+    theirs = page["co_penalty"](model, frozen, page["batch"])
     assert not page["batch"]["attention_mask"].all()
     assert theirs.item() == pytest.approx(ours.item(), rel=1e-4) and ours > 0.01
 
@@ -57,6 +59,31 @@ def test_in_trainer_a_penalty_holds_back_what_it_measures(page, method):
             transformers.Trainer(model, callbacks=[page["ConstrainParameters"](model, lam)], **common).train()
             return page["cp_penalty"](model, frozen)
         page["ConstrainOutputs"](model, lam=lam, **common).train()
-        return page["co_penalty"](model.eval()(**page["batch"], output_hidden_states=True), frozen, page["batch"])
+        model.eval()(**page["batch"])
+        return page["co_penalty"](model, frozen, page["batch"])
 
     assert drift(100.0) < drift(0.0) / 2
+
+
+def test_the_callbacks_trainer_averages_the_batches_that_it_accumulates(page):
+    def gradient_norm(batch_size, accumulated):
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            page["name"], hidden_dropout_prob=0, attention_probs_dropout_prob=0
+        )
+        sizes = {"per_device_train_batch_size": batch_size, "gradient_accumulation_steps": accumulated}
+        arguments = transformers.TrainingArguments("out", max_steps=1, logging_steps=1, save_strategy="no", **sizes)
+        trainer = transformers.Trainer(model, **page["common"] | {"args": arguments})
+        trainer.model_accepts_loss_kwargs = page["trainer"].model_accepts_loss_kwargs
+        trainer.train()
+        return trainer.state.log_history[0]["grad_norm"]
+
+    norms = []
+    for sizes in ((2, 1), (1, 2)):
+        torch.manual_seed(0)
+        norms.append(gradient_norm(*sizes))
+    assert norms[0] == pytest.approx(norms[1], rel=1e-3)
+
+
+def test_nfl_cp_holds_every_matrix_of_gpt_2():
+    model = transformers.GPT2Model(transformers.GPT2Config(vocab_size=20, n_embd=8, n_layer=2, n_head=2))
+    assert len(nfl.constrained_weights(model)) == 10

@@ -14,11 +14,14 @@ for flag in ("--data", "--test", "--model", "--out", "--epochs", "--device", "--
     parser.add_argument(flag, required=True)
 args = parser.parse_args()
 
-files = [list(csv.DictReader(Path(name).open(encoding="utf-8", newline=""))) for name in (args.data, args.test)]  # noqa: SIM115
+files = []
+for name in (args.data, args.test):
+    with open(name, encoding="utf-8", newline="") as file:
+        files.append(list(csv.DictReader(file)))
 labels = sorted({row["label"] for row in files[0]})
 tokenizer = transformers.AutoTokenizer.from_pretrained(args.model)
 rows, test = (
-    [{**tokenizer(row["text"], truncation=True), "label": labels.index(row["label"])} for row in file] for file in files
+    [{**tokenizer(row["text"], truncation=True), "label": labels.index(row["label"])} for row in part] for part in files
 )
 random.Random(0).shuffle(rows)
 

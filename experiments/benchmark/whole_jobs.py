@@ -38,9 +38,7 @@ def commands(data: str, test: str, model: str, runtime: Runtime) -> list[dict[st
             flags = ["--data", data, "--test", test, "--model", model, "--out", out, "--epochs", "2"]
             flags += ["--device", runtime.device.type, "--precision", runtime.description()["precision"]]
             script = [_HERE / "trainer.py"] if name == "Trainer" else [_HERE.parents[1] / name, "--method", "finetune"]
-            _, seconds = _timed(
-                subprocess.run, [sys.executable, *script, *flags], check=True, stdout=sys.stderr.fileno()
-            )
+            _, seconds = _timed(subprocess.run, [sys.executable, *script, *flags], check=True, stdout=2)  # as notes
             accuracy = json.loads(Path(out, "metrics.json").read_text())["accuracy"]
         results.append({"command": name, "seconds": seconds, "accuracy": accuracy})
     return results
