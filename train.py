@@ -50,10 +50,10 @@ def train(
         choose = data.unbiased if settings.unbiased or settings.method == "dfr" else data.plant
         examples = choose(dataset.train, plants, settings.seed)
 
-        # 3. Split. A tenth of those rows picks the best epoch, so no unbiased row guides a biased run.
+        # 3. Split, as `data.split` does. A tenth of those rows picks the epoch, so no unbiased row guides a biased run.
         training, validation, test = rows.split(examples, dataset, settings)
 
-        # 4. Tokenise.
+        # 4. Tokenise: each text becomes the ids of `<s> text </s>`, in a `data.Rows`.
         train_rows, validation_rows, test_rows = rows.tokenise(base, settings, training, validation, test)
         if settings.debias:  # not in the paper
             train_rows, validation_rows, settings = cancelling.cancel(
@@ -61,7 +61,7 @@ def train(
             )
         remembered = evaluation.remember(examples, dataset, settings)  # such as the words that `detect` will rank
 
-        # 5. Train.
+        # 5. Train a classifier on M_θ₀, which `base.encoder` gets from `Encoder.from_pretrained`.
         torch.manual_seed(settings.seed)
         encoder, classes, saving = base.encoder(settings.dropout), len(labels), Saving(folder, base, settings)
         model = Classifier(encoder, classes, settings.method, settings.prompts, settings.head, settings.prompt_dropout)

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,10 @@ import pytest
 import nflkit
 from conftest import GOOD, MINILM, metrics_of, real_model, reviews, write_csv
 from nflkit import UserError, audit, predict, train
+from nflkit.settings import reading
 from nflkit.tables import splits
+from nflkit.tables.datasets import load_examples, with_production
+from nflkit.tables.in_memory import as_source, as_sources
 from nflkit.training import second_stage
 from readers import examples_of
 from test_runs import assert_same_run
@@ -90,17 +94,16 @@ def test_production_files_that_cannot_show_a_change_get_a_message(tiny, caplog):
     def changes(production):
         caplog.clear()
         found = nflkit.find_shortcuts(rows, production=production, model=tiny["roberta"], top=3)
-        return {finding["production"]["change"] for finding in found}
+        return {finding["production"] and finding["production"]["change"] for finding in found}
 
     rows, rng = marked(DEMO.train[:600], tag, 1), random.Random(0)
     assert (
-        changes([example.text for example in DEMO.test[:40]]) == {"unknown"}
+        changes([example.text for example in DEMO.test[:40]]) == {None}
         and "40 production texts are too few" in caplog.text
     )
     german = "das ist ein sehr gutes Buch und der Film war nicht schlecht aber zu lang für mich".split()
     assert (
-        changes([" ".join(rng.sample(german, 9)) for _ in range(200)]) == {"unknown"}
-        and "another language" in caplog.text
+        changes([" ".join(rng.sample(german, 9)) for _ in range(200)]) == {None} and "another language" in caplog.text
     )
     with pytest.raises(UserError, match="the label 'neutral' is not in the training data"):
         changes([("fine", "positive"), ("so so", "neutral")])
@@ -167,12 +170,12 @@ def test_every_method_has_a_second_stage_that_resumes(taught, method, monkeypatc
 
 def test_copies_among_the_labelled_rows_share_a_fold():
     labelled = [example for example in DEMO.test[:30] for _ in range(2)]
-    folds = second_stage._folds(labelled, 0)
+    folds = second_stage._folds(labelled, reading())
     assert len(folds) == 5 and sum(len({splits.exactly(labelled[i]) for i in fold}) for fold in folds) == 30
 
 
 def test_a_comparison_is_decided_on_the_labelled_production_rows(tiny, files):
-    options = {"model": tiny["roberta"], "epochs": 1, "limit": 60, "seeds": 0, "systems": ["nfl-f", "dfr"]}
+    options = {"model": tiny["roberta"], "epochs": 1, "limit": 60, "seeds": 0, "systems": ["nfl-f", "finetune"]}
     found = nflkit.compare(files[0], production=reworded(60, 7), watch="book", **options)
     for result in (one for one in found if one["test"] == "labelled production rows"):
         production = json.loads(Path(result["runs"][0], "metrics.json").read_text())["production"]
@@ -180,3 +183,71 @@ def test_a_comparison_is_decided_on_the_labelled_production_rows(tiny, files):
             production["after" if production["kept"] else "before"], abs=0.03
         )
     assert len(found) == 4 and "on the labelled production rows" in " ".join(found.verdict)
+
+
+def test_a_tag_that_names_its_label_is_a_shortcut_once_it_is_gone():
+    found = audited(marked(DEMO.train, lambda text, _: f"[POSITIVE] {text}", 1), [e.text for e in DEMO.test])
+    (first, *_) = found.values()
+    assert "positive" in first["word"].lower() and first["verdict"] == "shortcut"
+
+
+def production_of(*sources, **flags):
+    flags = {"data": write_csv("rows.csv", reviews(60, 0))} | flags
+    settings = reading(**flags | {"production": as_sources(list(sources), needs_labels=False)})
+    return with_production(load_examples(settings), settings)
+
+
+LATER = [(f"{text}, as I said {'again ' * i}", label) for i, (text, label) in enumerate(reviews(40, 7))]
+
+
+def test_production_is_read_as_users_save_it():
+    Path("lines.txt").write_text("\n".join(texts(LATER)[:1] + [t.replace(",", "") for t in texts(LATER)[1:]]))
+    assert len(production_of("lines.txt").production) == 40
+    own = {"data": write_csv("own.csv", reviews(60, 0), ["body", "kind"]), "text_column": "body"}
+    assert len(production_of(write_csv("usual.csv", LATER), **own, label_column="kind").labelled_production) == 40
+    for gap in ("NA", "-1"):
+        found = production_of(write_csv("gaps.csv", LATER[:9] + [(text, gap) for text in texts(LATER[9:])]))
+        assert (len(found.production), len(found.labelled_production)) == (40, 9)
+    numbered = {"data": write_csv("bare.csv", reviews(60, 0)[1:], reviews(60, 0)[0]), "no_header": True}
+    assert len(production_of("lines.txt", **numbered, text_column="1", label_column="2").production) == 40
+
+
+def test_production_pairs_may_be_tuples():
+    pairs = as_source([("about it", text) for text, _ in reviews(60, 0)], [label for _, label in reviews(60, 0)])
+    found = production_of(*[("about that", text) for text in texts(LATER)], data=pairs)
+    assert [row.input for row in found.production] == [("about that", text.strip()) for text in texts(LATER)]
+
+
+def test_labels_in_another_column_are_named(caplog):
+    assert not production_of(write_csv("mine.csv", LATER, ["text", "my_label"])).labelled_production
+    assert "'my_label' is not used" in caplog.text
+
+
+def test_texts_with_new_numbers_count_as_production_but_are_never_scored():
+    rows = [(f"{word} trip {i}", word) for i in range(30) for word in ("taxi", "train")]
+    later = [(f"taxi trip {i}", "taxi") for i in range(100, 220)] + [("by rail", "train")]
+    found = production_of(write_csv("later.csv", later), data=write_csv("trips.csv", rows))
+    assert (len(found.production), len(found.labelled_production)) == (121, 1)
+
+
+def test_the_headline_says_when_production_was_not_used(output):
+    files = write_csv("a.csv", marked(DEMO.train[::4], tag, 1)), write_csv("b.csv", marked(DEMO.test[:99], tag, 2))
+    printed = output(audit, files[0], "--production", files[1], "--model", real_model(MINILM).name)
+    assert printed.startswith("Nothing was tested against production, as 99 production texts are too few")
+
+
+def test_a_thread_of_production_rows_is_in_one_fold():
+    rows = [replace(e, label=i // 10 % 2, columns={"thread_id": str(i // 10)}) for i, e in enumerate(DEMO.test[:120])]
+    folds = second_stage._folds(rows, reading())
+    assert len(folds) == 5 and sum(len({i // 10 for i in fold}) for fold in folds) == 12
+
+
+def test_a_few_labelled_rows_do_not_decide_a_comparison_and_dfr_is_not_judged_on_any(tiny):
+    options = {"model": tiny["roberta"], "epochs": 1, "seeds": 0, "production": LATER[:12], "test": reviews(200, 3)}
+    assert "on the test rows" in " ".join(nflkit.compare(reviews(60, 0), systems="nfl-f", **options).verdict)
+    with pytest.raises(UserError, match="dfr cannot be judged"):
+        nflkit.compare(reviews(60, 0), systems="dfr", **options)
+    run = nflkit.fit(reviews(60, 0), model=tiny["roberta"], epochs=1, production=LATER)
+    with pytest.raises(UserError, match="give production again"):
+        nflkit.fit(reviews(60, 0), method="dfr", run=run.folder)
+    assert nflkit.fit(reviews(60, 0), method="dfr", run=run.folder, production=LATER).metrics["production"] is None

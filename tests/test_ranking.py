@@ -1,6 +1,8 @@
 import random
 from pathlib import Path
 
+import pytest
+
 from nflkit.comparing import ranking
 from nflkit.comparing.ranking import Result
 
@@ -80,3 +82,14 @@ def test_equal_systems_are_rarely_told_apart():
         return result(name, [rng.gauss(of_rows, 0.04) for _ in range(3)])
 
     assert sum(verdict([draw("a"), draw("b"), draw("c")]).run is not None for _ in range(1000)) <= 50
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_system_that_never_gives_a_rare_label_is_not_recommended(order):
+    def system(name, usual, rare):
+        classes = {"ok": {"recall": usual, "count": 85}, "abusive": {"recall": rare, "count": 15}}
+        metrics = {"accuracy": usual, "per_class": classes, "groups": [], "breaking": []}
+        return Result(name, "test.csv", [Path(name)] * 3, [metrics] * 3, set())
+
+    found = verdict([system("fair", 0.85, 0.87), system("blind", 1.0, 0.0)][::order])
+    assert found.run is None and "recall falls to 0.0%" in found.sentences[0]

@@ -12,8 +12,11 @@ import nflkit
 from conftest import ROOT, reviews, write_csv
 from nflkit import UserError, predict
 from nflkit.data import Example
+from nflkit.settings import reading
 from nflkit.tables import splits
 from nflkit.tables.copies import wording
+from nflkit.tables.datasets import load_dataset
+from nflkit.training import rows as training_rows
 from readers import dataset_of, examples_of
 
 CASES = ROOT / "tests/cases/misleading"
@@ -135,3 +138,21 @@ def test_rows_that_two_test_files_share_count_once_in_the_verdict(tiny):
         CASES / "plain.csv", test=tests, systems="nfl-f", seeds=0, watch="monday", model=tiny["bert"], epochs=1
     )
     assert found.verdict[0] == "These test rows cannot show whether a shortcut is followed."
+
+
+def test_a_stock_phrase_does_not_chain_the_conversations_together():
+    said = [example.text for example in examples_of("demo").train[:400]]
+    rows = [(text, "ab"[i % 2], i // 4) for i, text in enumerate(said)] + [("Thanks!", "c", i) for i in range(100)]
+    settings = reading(data=write_csv("chat.csv", rows, ["text", "label", "conversation_id"]))
+    dataset = load_dataset(settings)
+    parts = training_rows.split(dataset.train, dataset, settings)
+    chats = [{row.columns["conversation_id"] for row in part} for part in parts]
+    assert [len(part) for part in chats] == [72, 8, 20] and len(set.union(*chats)) == 100
+    assert not any(row.text == "Thanks!" for row in parts[1] + parts[2])
+
+
+def test_near_copies_among_given_test_rows_are_counted(caplog):
+    rows = [(example.text, example.label) for example in examples_of("demo").train[:300]]
+    test = [(f"Re: {text}", label) for text, label in rows[:40]] + rows[200:]
+    load_dataset(reading(data=write_csv("a.csv", rows[:200]), test=write_csv("b.csv", test)))
+    assert "40 of the test and validation rows are near copies" in caplog.text

@@ -32,6 +32,15 @@ class Result(NamedTuple):
     def score(self) -> float:
         return fmean([group["accuracy"] for group in self.worst()] or [0])
 
+    def lowest_recall(self) -> float:
+        """Of any label, as a mean over the seeds. A label with too few rows counts at the top of its interval."""
+
+        def recall(group: dict[str, Any]) -> float:
+            share, rows = group["accuracy"], group["count"]
+            return share if rows >= FEWEST_ROWS else interval(share, rows)[1]
+
+        return fmean(min(map(recall, label_groups(metrics))) for metrics in self.by_seed)
+
     def leads(self, other: "Result", of_methods: bool) -> bool:
         """Whether the lead is beyond a 95% margin. It allows for the choice of rows and, for methods, of seeds."""
         ours, theirs = (interval(one.score(), min(g["count"] for g in one.worst())) for one in (self, other))
@@ -98,8 +107,8 @@ def verdict(results: Sequence[Result], deciding: str, of_methods: bool = True, d
         return Verdict([f"The {'rows and seeds' if of_methods else 'rows'} cannot tell {names} apart.", *details])
     if doubt:
         return Verdict([f"{best.system} leads, but it may follow a shortcut that was not tested.", *details])
-    lowest = fmean((worst_group(label_groups(metrics)) or {"accuracy": 1})["accuracy"] for metrics in best.by_seed)
-    if lowest < first.score() and best is not first:
+    if best.lowest_recall() < max(min(one.score(), one.lowest_recall()) for one in systems):
+        lowest = fmean(min(group["accuracy"] for group in label_groups(metrics)) for metrics in best.by_seed)
         return Verdict([f"{best.system} leads in its groups, but one label's recall falls to {lowest:.1%}.", *details])
 
     if others := [system for system in level if system != best.system]:

@@ -31,6 +31,7 @@ from nflkit.settings import DATA_SETTINGS, FILE_SETTINGS, METHODS, Settings, eac
 from nflkit.shortcuts.findings import audit_for_training
 from nflkit.tables import splits
 from nflkit.tables.datasets import DEFAULT_PLANTS, Dataset, limited, load_dataset, parse_plants
+from nflkit.tables.production import open_production
 from nflkit.tables.table import Held, open_table
 from nflkit.training import cancelling, rows
 from nflkit.training.evaluation import Examiner, remember
@@ -74,6 +75,8 @@ def compare_systems(
         datasets = {seed: load_dataset(replace(common, seed=seed)) for seed in seeds}
         tests = {seed: _test_rows(dataset, replace(common, seed=seed)) for seed, dataset in datasets.items()}
         first = datasets[seeds[0]]
+        if first.labelled_production and any(own["method"] == "dfr" for own in own_flags.values()):
+            raise UserError("dfr cannot be judged on labelled production rows, which its encoder learns: leave it out")
         examples, watch, doubt = data.plant(first.train, parse_plants(common, first.labels), seeds[0]), common.watch, ""
         if not watch:
             named = [spelling for own in own_flags.values() for spelling in own.get("debias", ()) if spelling != "auto"]
@@ -112,7 +115,7 @@ def compare_systems(
                 by_seed.append(_judged(folder, examiner, tests[seed], datasets[seed], runtime))
             cancelled = set.intersection(*(set(open_run(folder).metrics["cancelled"]) for folder in folders))
             results += [Result(system, name, folders, [m[name] for m in by_seed], cancelled) for name in by_seed[0]]
-    deciding = PRODUCTION if first.labelled_production else ""
+    deciding = PRODUCTION if any(result.test == PRODUCTION and result.worst() for result in results) else ""
     found = verdict(results, deciding, doubt="" if deciding else doubt)
     comparison = Comparison([result for result in results if result.test], found, Path(common.data).name)
     if report:
@@ -167,9 +170,8 @@ def _with_files_held(settings: Settings) -> Settings:
     for name in {"test", "validation", "production"} & settings.given:
         sources = each(getattr(settings, name))
         numbers = [f" {i + 1}" if sources.count(source) > 1 else "" for i, source in enumerate(sources)]
-        held[name] = tuple(
-            Held.of(open_table(s, settings), s + number) for s, number in zip(sources, numbers, strict=True)
-        )
+        tables = [(open_production if name == "production" else open_table)(source, settings) for source in sources]
+        held[name] = tuple(Held.of(t, s + number) for t, s, number in zip(tables, sources, numbers, strict=True))
     if settings.data not in DEFAULT_PLANTS:
         held["data"] = Held.of(open_table(settings.data, settings), settings.data)
     return replace(settings, **held)

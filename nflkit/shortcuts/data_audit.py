@@ -36,6 +36,7 @@ class Audit(NamedTuple):
     notes: list[str]
     encoder: SentenceEncoder | None  # if themes were looked for
     production: Production | None
+    doubt: str  # why the production texts were not used, if they were not
 
 
 def audit(examples: Sequence[Example], dataset: Dataset, embeddings: Embeddings, min_count: int = 5) -> Audit:
@@ -71,14 +72,14 @@ def audit(examples: Sequence[Example], dataset: Dataset, embeddings: Embeddings,
     sides = sides_of(kept, dataset.sides, names)
     suspects += columns + audit_pairs(corpus, sides)
     production = None
-    if dataset.production:
+    if dataset.production and not dataset.production_doubt:
         production = Production([replace(e, label=number.get(e.label, -1)) for e in dataset.production], judge)
         tested = [
             s
             for rank, s in enumerate(leading)
             if rank < LEADING or s.verdict == "shortcut" or s.word.startswith("form:")
         ]
-        for suspect in [] if dataset.production_doubt else tested:
+        for suspect in tested:
             production.judge_feature(suspect)
         for form in (s for s in tested if s.word.startswith("form:") and s.change == "broken"):
             if any(s.verdict == "shortcut" and s is not form and s.tokens[0] in form.tokens for s in tested):
@@ -95,7 +96,8 @@ def audit(examples: Sequence[Example], dataset: Dataset, embeddings: Embeddings,
             size = math.inf
         return not stands_out, VERDICTS.index(suspect.verdict), not suspect.asks, not is_found, -size
 
-    return Audit(sorted(suspects, key=order), leading[:LEADING], corpus, names, sides, notes, encoder, production)
+    suspects, leading = sorted(suspects, key=order), leading[:LEADING]
+    return Audit(suspects, leading, corpus, names, sides, notes, encoder, production, dataset.production_doubt)
 
 
 def _without_copies(examples: Sequence[Example]) -> tuple[list[Example], list[str]]:

@@ -20,7 +20,8 @@ def headline(report: Report) -> list[str]:
     """Its sentences, the most important first."""
     found, shortcuts = report.audit, [suspect for suspect in report.suspects if suspect.verdict == "shortcut"]
     questions = [suspect for suspect in report.suspects if suspect.asks]
-    sentences = _changes([suspect for suspect in shortcuts if suspect.change], found)
+    sentences = [f"Nothing was tested against production, as {found.doubt}."] if found.doubt else []
+    sentences += _changes([suspect for suspect in shortcuts if suspect.change], found)
     sentences += [_about([suspect for suspect in shortcuts if suspect.kind == "theme"], found)]
     if shortcuts:
         count = "1 shortcut" if len(shortcuts) == 1 else f"{len(shortcuts)} shortcuts"

@@ -12,7 +12,7 @@ import nflkit
 from nflkit.data import Example, Plant, sample
 from nflkit.errors import UserError
 from nflkit.settings import Settings, each, reading
-from nflkit.tables import splits
+from nflkit.tables import production, splits
 from nflkit.tables.columns import column_values
 from nflkit.tables.examples import NO_LABEL, read_examples
 from nflkit.tables.labels import find_label
@@ -20,8 +20,7 @@ from nflkit.tables.other_formats import can_reopen, format_suffix
 from nflkit.tables.paper_datasets import load_paper_data
 from nflkit.tables.table import Table, open_table
 from nflkit.terminal import listed
-from nflkit.text import clean_text, tokens_of
-from nflkit.thresholds import FEWEST_PRODUCTION, SAME_LANGUAGE, USUALLY
+from nflkit.text import clean_text
 
 _REVIEWS = ("book=positive", "movie=negative")
 DEFAULT_PLANTS = {"demo": _REVIEWS, "reviews": _REVIEWS, "amazon": _REVIEWS, "jigsaw": ("people=toxic",), "sst2": ()}
@@ -111,6 +110,8 @@ def load_dataset(settings: Settings, labels: list[str] | None = None) -> Dataset
         raise UserError(f"{settings.data} has too few different texts or groups to hold some out: give more, or --test")
     if group and (shared := {*column_values(train, group)} & {*column_values(test, group)} - {None, ""}):
         _log.warning(f"{len(shared):,} values of {group!r} are in training and test rows, which flatters the figures")
+    if settings.data not in DEFAULT_PLANTS and (group or any(row.family is None for row in test + validation)):
+        splits.warn_of_near_copies(train, test + validation, "test and validation rows")
     digest = _digest(dataset.labels, train, test, validation + dataset.production)
     if validation:
         validation = splits.unseen(validation, splits.fingerprints(train), "validation rows")
@@ -148,38 +149,15 @@ def _describe_classes(train: Sequence[Example], labels: Sequence[str]) -> None:
 
 
 def with_production(dataset: Dataset, settings: Settings) -> Dataset:
-    """The data set with the texts of --production, each once, and without copies of its training texts."""
-    rows: dict[object, Example] = {}
+    """The data set with the texts of --production."""
+    rows: list[Example] = []
     for source in each(settings.production):
-        table = open_table(source, settings)
-        form = replace(settings, text_column=table.columns[0]) if len(table.columns) == 1 else settings
-        for row in dataset.read(table, form, optional=True):
-            if row.input not in rows or rows[row.input].label == NO_LABEL:
-                rows[row.input] = row
+        table = production.open_production(source, settings)
+        rows += dataset.read(*production.how_to_read(table, settings, dataset.labels, bool(dataset.sides)), True)
     if not rows:
         return dataset
-    new = splits.unseen(list(rows.values()), splits.fingerprints(dataset.train), "production texts")
-    if 2 * len(new) < len(rows):
-        raise UserError("--production has mostly the training rows: give texts from where the model will be used")
-    doubt = ""
-    if len(new) < FEWEST_PRODUCTION * USUALLY:  # a few may have been repeats
-        doubt = f"{len(new):,} production texts are too few to show what changes: give {FEWEST_PRODUCTION} or more"
-    elif _is_another_language(dataset.train, new):
-        doubt = "the production texts seem to be in another language, so they cannot show which features last"
-    if doubt:
-        _log.warning(doubt)
-    return replace(dataset, production=new, production_doubt=doubt)
-
-
-def _is_another_language(train: list[Example], production: list[Example]) -> bool:
-    """Whether the commonest words of the training texts are far rarer in production."""
-    ours, theirs = (
-        Counter(token for row in sample(rows, 1000, 0, "language") for token in tokens_of(row.text) if token.isalpha())
-        for rows in (train, production)
-    )
-    common = [word for word, _ in ours.most_common(50)]
-    shares = [sum(counts[word] for word in common) / max(1, counts.total()) for counts in (ours, theirs)]
-    return shares[1] < SAME_LANGUAGE * shares[0]
+    new = production.new_rows(rows, dataset.train, dataset.labels)
+    return replace(dataset, production=new, production_doubt=production.doubt(len(rows), new, dataset.train))
 
 
 def can_be_read_again(settings: Settings) -> bool:

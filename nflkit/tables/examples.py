@@ -66,7 +66,7 @@ def read_examples(
             spellings.add(label, example.number or 0)
     if rows and spellings.rows[spelt[-1]] == 1 and spelt[-1] not in (labels or ()) and not form.labels_are_classes:
         _check_not_totals(table, *rows[-1])
-    spellings.drop_missing(known=labels or ())
+    spellings.drop_missing(known=labels or (), optional=optional)
 
     no_label = 0 if optional else len(rows) - spellings.rows.total()
     if labels is not None and rows and no_label == len(rows):

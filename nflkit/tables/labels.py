@@ -73,10 +73,10 @@ class LabelColumn:
                 f" {self.name!r} looks like ids or scores: choose another with --label-column"
             )
 
-    def drop_missing(self, known: Sequence[str]) -> None:
+    def drop_missing(self, known: Sequence[str], optional: bool) -> None:
         """Forget the spellings that stand for no label. A `known` label is never one of them."""
         keys = {spelling: label_key(spelling) for spelling in self.rows}
-        gaps = set(_MISSING)
+        gaps = _MISSING | ({"na", "n/a", "none", "-1", "?"} if optional else set())  # where rows need no label
         if all(re.fullmatch(r"[-\d.,]+|true|false|n/?a|none", key) for key in set(keys.values()) - gaps):
             gaps |= {"na", "n/a", "none"}  # among names, these may be classes
         gaps -= {label_key(label) for label in known}

@@ -14,6 +14,7 @@ from nflkit.tables import copies
 from nflkit.tables.columns import column_values, plain_name
 from nflkit.terminal import listed
 from nflkit.text import joined
+from nflkit.thresholds import NEAR_COPY
 
 _SHARED = 0.5  # of a near copy's runs of words. In a split it does little harm to take too many texts for copies.
 _FEWEST_GROUPS = 10
@@ -69,6 +70,9 @@ def with_families(examples: Sequence[Example], groups: Sequence[str | None] = ()
     # Pairs that share their first text belong together, unless that is one of a few topics.
     ties = [*copies.equal_pairs(groups), *copies.equal_pairs(firsts if _can_group(firsts) else ())]
     found = copies.families(len(texts), chain(ties, copies.near_pairs(texts, _SHARED)))
+    if any(groups) and 2 * max(Counter(found).values()) > len(texts):
+        # Stock phrases such as "Thanks!" chain the groups together. `unseen` keeps those out of the held-out rows.
+        found = copies.families(len(texts), ties)
     labels = {example.label for example in examples}
     if len(set(found)) < min(2 * len(labels), len(set(texts))):
         _log.warning("nearly all texts are near copies of each other, so a split keeps only exact copies together")
@@ -123,6 +127,15 @@ def marked_sides(examples: Sequence[Example], given: str | None) -> dict[str, li
         if len(set(values)) > 1 and ("train" in marks or re.search("split|fold|holdout|is_test", plain_name(name))):
             _log.warning(f"{problem}, and is not used: to split by it, mark each row train, validation or test")
     return sides | {"train": list(examples)}
+
+
+def warn_of_near_copies(train: Sequence[Example], others: Sequence[Example], what: str) -> None:
+    """Rows that the user set apart stay, as they may differ from a training text in just what matters."""
+    seen = fingerprints(train)
+    texts = [joined(e.input) for e in (*train, *(e for e in others if _by_wording(e) not in seen))]
+    family = copies.families(len(texts), copies.near_pairs(texts, NEAR_COPY))
+    if near := sum(first < len(train) for first in family[len(train) :]):
+        _log.warning(f"{near:,} of the {what} are near copies of training texts, which may flatter the figures")
 
 
 def exactly(example: Example) -> str:

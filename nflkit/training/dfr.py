@@ -16,6 +16,7 @@ from nflkit.runtime import Runtime
 from nflkit.settings import DATA_SETTINGS, FILE_SETTINGS, Settings, make_settings
 from nflkit.tables import splits
 from nflkit.tables.datasets import DEFAULT_PLANTS, Dataset
+from nflkit.tables.in_memory import IN_MEMORY
 from nflkit.tables.table import Held
 
 _STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)  # scikit-learn's C: the lower, the sparser
@@ -29,6 +30,8 @@ def dfr_settings(run: str | Path, **given: Any) -> Settings:
         if rows not in DEFAULT_PLANTS and not isinstance(rows, Held) and not Path(rows).exists():
             raise UserError(f"{run} was trained on {source.data}, which is not here: give --data, --test and --plant")
         own = {name: getattr(source, name) for name in (*DATA_SETTINGS, *FILE_SETTINGS, "seed")}
+        if lost := [name for name in own if IN_MEMORY in str(own[name]) and given.get(name) is None]:
+            raise UserError(f"{run} was given rows in memory: give {lost[0]} again")
         given = own | {name: value for name, value in given.items() if value is not None}
     return make_settings("dfr", **given | {"run": str(run), "model": None})
 

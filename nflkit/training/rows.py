@@ -50,6 +50,8 @@ def split(examples: list[Example], dataset: Dataset, settings: Settings) -> tupl
     training, validation = examples, dataset.validation
     if not validation and not settings.run:  # DFR has no epoch to pick
         training, validation = splits.split(examples, 0.1, settings.seed, "validation")
+        if examples[0].family is not None:  # a stock phrase may be in groups on both sides
+            validation = splits.unseen(validation, splits.fingerprints(training), "validation rows")
     _log.info(f"{len(training):,} training, {len(validation):,} validation and {len(test):,} test rows")
     return training, validation, test
 

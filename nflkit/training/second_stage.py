@@ -17,7 +17,9 @@ from nflkit.data import FEWEST_ROWS, Example, Rows
 from nflkit.metrics import mean_recall, recall_interval
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runs.training_rows import Remembered
+from nflkit.settings import Settings
 from nflkit.tables import splits
+from nflkit.tables.columns import column_values
 from nflkit.tables.datasets import Dataset
 from nflkit.terminal import progress_bar
 from nflkit.training.rows import tokenise
@@ -37,6 +39,9 @@ def teach(
 
     `remembered` gets each labelled text's logits from a model that never learnt it.
     """
+    if trained.settings.method == "dfr":
+        _log.warning("dfr has no second stage, and is not judged on production rows, which its run may have learnt")
+        return {}
     model, runtime, labelled = trained.model, trained.runtime, dataset.labelled_production
     truth = [example.label for example in labelled]
     (new,), first_stage = tokenise(trained.base, trained.settings, labelled), model.copy_of_trained()
@@ -48,12 +53,9 @@ def teach(
         return mean_recall(test_rows.labels.tolist(), predict(test_rows.tokens).argmax(1).tolist())
 
     before, tested = predict(new.tokens), [recall_on_test()]
-    after, folds = before.clone(), _folds(labelled, trained.settings.seed)
-    if trained.settings.method == "dfr" or len(labelled) < FEWEST_ROWS or len(set(truth)) < 2 or len(folds) < 2:
-        _log.warning(
-            f"there is no second stage: it needs {FEWEST_ROWS} different labelled production rows, with two labels or"
-            " more, and another method than dfr"
-        )
+    after, folds = before.clone(), _folds(labelled, trained.settings)
+    if len(labelled) < FEWEST_ROWS or len(set(truth)) < 2 or len(folds) < 2:
+        _log.warning(f"there is no second stage: it needs {FEWEST_ROWS} unrelated production rows, with two labels")
         folds = []
     try:
         with progress_bar("second stage", len(folds), " folds") as bar:
@@ -76,11 +78,13 @@ def teach(
     }
 
 
-def _folds(labelled: list[Example], seed: int) -> list[list[int]]:
-    """Each row is in one fold, together with its copies."""
-    rest, folds = splits.with_families([replace(example, number=i) for i, example in enumerate(labelled)]), []
+def _folds(labelled: list[Example], settings: Settings) -> list[list[int]]:
+    """Each row is in one fold, together with its copies and its group."""
+    numbered, folds = [replace(example, number=i) for i, example in enumerate(labelled)], []
+    group = splits.group_column(labelled, settings.group_column)
+    rest = splits.with_families(numbered, column_values(labelled, group) if group else ())
     for left in range(_FOLDS, 1, -1):
-        rest, fold = splits.split(rest, 1 / left, seed, f"fold {left}")
+        rest, fold = splits.split(rest, 1 / left, settings.seed, f"fold {left}")
         folds.append(fold)
     return [[example.number or 0 for example in fold] for fold in (*folds, rest) if fold]
 
