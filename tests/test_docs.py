@@ -14,6 +14,8 @@ def test_the_walkthrough_runs_and_nfl_beats_fine_tuning_at_its_end(tiny):
     entries = names["nearest"].ids[0].tolist()
     assert len(set(entries)) == 5 and names["base"].tokenizer.token_to_id("movie") not in entries
     assert names["robust"]["nfl-cp"] > names["robust"]["finetune"] + 0.2
+    closest = names["closest"]
+    assert closest["finetune"][0] in names["OPINIONS"][1] and closest["nfl-cp"][0] == closest["pretrained"][0] == "that"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
