@@ -45,7 +45,7 @@ _TABLE_4 = {
 
 
 def _runs(study: Study, data: str, system: str, **changes: Any) -> list[Run]:
-    given = {"preset": "paper", "data": data, "paper_split": True} | study.settings
+    given: dict[str, Any] = {"preset": "paper", "data": data, "paper_split": True} | study.settings
     if data in study.files:  # their labels must be 0 and 1
         given |= {"data": study.files[data][0], "test": study.files[data][1]}
         given["plant"] = [f"{word}={label}" for word, label in PLANTED.get(data, {}).items()]

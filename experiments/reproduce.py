@@ -9,6 +9,7 @@ python experiments/reproduce.py answers natural pairs --files $DATA
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -20,7 +21,7 @@ from nflkit.settings import PRESETS, SEEDS
 from study import Study, markdown
 
 _TABLES = {table.__name__: table for table in (*paper_tables.TABLES, paper_tables.demo, *readme_tables.TABLES)}
-_QUICK = {"preset": "practical", "seeds": [0], "limit": 2000, "max_length": 64}
+_QUICK: dict[str, Any] = {"preset": "practical", "seeds": [0], "limit": 2000, "max_length": 64}
 
 
 def make_parser() -> cli.Parser:

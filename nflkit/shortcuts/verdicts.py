@@ -14,9 +14,10 @@ from nflkit.features.features import parse_feature
 from nflkit.features.sentence_encoder import SentenceEncoder
 from nflkit.models.embeddings import Embeddings
 from nflkit.shortcuts import meaning
-from nflkit.shortcuts.candidates import Corpus, Suspect
+from nflkit.shortcuts.candidates import Corpus, Suspect, union
 from nflkit.text import UNSPACED, stems, tokens_of
 
+_LIKE_WORDS = 10
 _OF_WORDS = ("word", "phrase", "family")
 # These say who is written of, which a label seldom means, however well they go with its name.
 _PRONOUNS = {"he", "she", "his", "her", "him", "hers", "himself", "herself", "mr", "mrs", "ms"}
@@ -67,6 +68,19 @@ class Judge:
             return 0.0
         return float(self.encoder.vectors([" ".join(words)])[0] @ self.names[suspect.label])
 
+    def like_words_lean_too(self, suspect: Suspect) -> bool:
+        """Whether the rows without the feature tie words like it to the same label, as they do for an insult."""
+        if not self.encoder or suspect.kind not in ("word", "phrase"):
+            return False
+        corpus, own = self.corpus, suspect.word.lower()
+        like = [word for word in self.encoder.like([own]) if word[:4] not in own and word in corpus.rows_of]
+        is_label, others = corpus.labels == suspect.label, np.setdiff1d(np.arange(len(corpus.labels)), suspect.rows)
+        hits = is_label[np.intersect1d(union(map(corpus.rows_of.get, like[:_LIKE_WORDS])), others)]
+        if not len(hits) or not 0 < is_label[others].mean() < 1:
+            return False
+        lean, variance = meaning.log_odds(*map(torch.tensor, (hits.sum(), len(hits), is_label[others].mean())))
+        return lean.item() > thresholds.LIKELY * max(thresholds.LEANING, variance.sqrt().item())
+
     def carries_the_label(self, suspect: Suspect) -> bool:
         """Whether its rows have less evidence for its label, without it, than that label's other rows have.
 
@@ -106,7 +120,8 @@ class Judge:
         if self.are_topics and (self.names is None or not self.is_form(suspect)):
             helps = " Names for the labels would help." if self.names is None else ""
             return "So do many words here, as when the labels are topics, so it may be a keyword." + helps
-        if suspect.expected[suspect.label] > thresholds.LEANING and suspect.score < thresholds.SURE_SCORE:
+        leans_by_meaning = suspect.expected[suspect.label] > thresholds.LEANING
+        if (leans_by_meaning and suspect.score < thresholds.SURE_SCORE) or self.like_words_lean_too(suspect):
             return "Words like it lean the same way, so it may be what the label means."
         if suspect.tokens and self.carries_the_label(suspect):
             return "It may carry the label: without it, its rows say less than that label's other rows."
