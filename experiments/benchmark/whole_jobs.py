@@ -67,6 +67,7 @@ def scaling(data: str, model: str) -> list[dict[str, Any]]:
             seconds["audit"] = _timed(find_shortcuts, training, model=model)[1]
             seconds["audit_with_production"] = _timed(find_shortcuts, training, model=model, production=production)[1]
         results.append({"rows": len(read)} | {f"seconds_of_{job}": taken for job, taken in seconds.items()})
+        print(results[-1], file=sys.stderr)  # the larger size takes many minutes
     return results
 
 
