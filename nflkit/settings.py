@@ -165,7 +165,7 @@ def for_rows(settings: Settings, rows: int) -> Settings:
     if settings.preset != "practical" or settings.method == "dfr":
         return settings
     epochs = min(_MOST_EPOCHS, math.ceil(_FEWEST_TEXTS / rows))
-    more: dict[str, Any] = {"epochs": max(settings.epochs, epochs), "first_epochs": math.ceil(epochs / 2)}
+    more: dict[str, Any] = {"epochs": max(settings.epochs, epochs), "first_epochs": max(1, epochs // 2)}
     return replace(
         settings, **{n: v for n, v in more.items() if n not in settings.given and is_used(n, settings.method)}
     )
