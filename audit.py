@@ -6,7 +6,6 @@ python audit.py reviews.csv --classifier distilbert/distilbert-base-uncased-fine
 """
 
 import json
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +26,7 @@ from nflkit.shortcuts.headline import headline
 from nflkit.tables import datasets
 from nflkit.tables.columns import column_values, plain_name
 from nflkit.tables.table import Held, open_as_trained
-from nflkit.terminal import command
+from nflkit.terminal import command, log
 
 
 def examine(
@@ -58,7 +57,7 @@ def examine(
             for e in examples
         ]
     planted = " ".join(datasets.plant_specs(form))
-    logging.getLogger("nfl").info(f"auditing {len(examples):,} rows" + (f", with {planted} planted" if planted else ""))
+    log.info(f"auditing {len(examples):,} rows" + (f", with {planted} planted" if planted else ""))
 
     audited = None
     if run:

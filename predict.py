@@ -8,7 +8,6 @@ python predict.py --run out/nfl-cp --export my-model
 
 import argparse
 import json
-import logging
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -27,9 +26,7 @@ from nflkit.settings import FILE_SETTINGS, Settings, reading
 from nflkit.tables.datasets import check_pairs
 from nflkit.tables.prediction_files import output_form, save_predictions, write_predictions
 from nflkit.tables.table import open_as_trained
-from nflkit.terminal import printable
-
-_log = logging.getLogger("nfl")
+from nflkit.terminal import log, printable
 
 
 def make_parser() -> cli.Parser:
@@ -73,7 +70,7 @@ def label(args: argparse.Namespace, form: Settings) -> None:
     results = zip(rows, Predictor(run, args.device, args.precision, args.threshold).stream(texts), strict=True)
     if args.out:
         save_predictions(args.out, output, columns, results, run.labels)
-        _log.info(f"wrote {args.out}")
+        log.info(f"wrote {args.out}")
     else:
         first = list(islice(results, 1))  # a bad row early in the file should leave no half output
         wanted = takewhile(lambda _: cli.is_read(sys.stdout), chain(first, results))  # `| head` wants only a few
@@ -93,13 +90,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         if args.watch or args.report:
             raise UserError(f"{'--watch' if args.watch else '--report'} goes with --evaluate")
         if len(args.run) > 1:
-            _log.warning(f"only --evaluate takes several runs, so this uses the last: {args.run[-1]}")
+            log.warning(f"only --evaluate takes several runs, so this uses the last: {args.run[-1]}")
         if bool(args.texts) + bool(args.data) + bool(args.export) != 1:
             raise UserError("give one of: texts to label, --data FILE, --export FOLDER")
         if args.export and (args.out or args.threshold):
             raise UserError("--export names its own folder, and holds no threshold: leave out --out and --threshold")
         if len(args.texts) == 1 and os.path.isfile(args.texts[0]):
-            _log.warning(f"labelling the name {args.texts[0]!r} itself: for the file's texts, use --data")
+            log.warning(f"labelling the name {args.texts[0]!r} itself: for the file's texts, use --data")
         if args.export:
             open_run(args.run[-1]).export(args.export)
             loading = f'transformers.pipeline("text-classification", {json.dumps(args.export)}, truncation=True)'

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, TextIO
 import torch
 
 from nflkit.errors import UserError
-from nflkit.terminal import printable
+from nflkit.terminal import log, printable
 
 # A flag that takes several values may also be repeated, and then all its values count.
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
@@ -61,7 +61,7 @@ class _Notes(logging.Handler):
 @contextmanager
 def as_script(parser: Parser) -> Iterator[None]:
     """Set the process up for a script: notes go to standard error, and a user's mistake ends it with exit code 2."""
-    log, notes = logging.getLogger("nfl"), _Notes()
+    notes = _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retry notes would bury our one line

@@ -1,7 +1,6 @@
 """The flags of training, and the way from flags to settings."""
 
 import argparse
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from nflkit.cli import MANY, Parser
 from nflkit.errors import UserError
 from nflkit.runtime import Runtime
 from nflkit.settings import DEFAULT_MODEL, METHODS, PRESETS, WAYS, Settings, flag, is_used, make_settings
+from nflkit.terminal import log
 from nflkit.training.dfr import dfr_settings
 from nflkit.training.run_folder import saved_record
 
@@ -108,7 +108,7 @@ def as_settings(given: dict[str, Any], resumed: str | Path | None = None, method
     if not (method := given.pop("method", saved.get("method", method))):
         raise UserError("the following arguments are required: --method")
     if unused := [flag(name) for name in given if not is_used(name, method)]:
-        logging.getLogger("nfl").warning(f"--method {method} makes no use of {', '.join(unused)}")
+        log.warning(f"--method {method} makes no use of {', '.join(unused)}")
     if method == "dfr" and saved:
         return make_settings(method, **{"run": saved.get("run")} | given)
     return dfr_settings(**given) if method == "dfr" and "run" in given else make_settings(method, **given)

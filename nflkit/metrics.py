@@ -1,6 +1,5 @@
 """Precision, recall and F1 for each class, as scikit-learn defines them, and how far to trust a figure."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nflkit.terminal import listed
+from nflkit.terminal import listed, log
 
 _MOST_CLASSES_IN_MATRIX = 1000
 _BINS = 10
@@ -86,7 +85,6 @@ def by_threshold(truth: Sequence[int], logits: Tensor, labels: Sequence[str]) ->
 
 
 def warn_of_unpredicted(truth: Sequence[int], predictions: Sequence[int], labels: Sequence[str], model: str) -> None:
-    log = logging.getLogger("nfl")
     if never := [labels[i] for i in sorted(set(truth) - set(predictions))]:
         problem = f"never predicts {listed(never)}"
         if len(set(predictions)) == 1 and len(predictions) > 1:

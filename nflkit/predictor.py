@@ -1,6 +1,5 @@
 """Labelling texts with a finished run."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,9 +15,8 @@ from nflkit.tables.datasets import check_pairs
 from nflkit.tables.in_memory import as_source, is_array, is_pair, is_table, is_texts_and_labels, plain, values_of
 from nflkit.tables.labels import find_label
 from nflkit.tables.table import cell, open_as_trained
+from nflkit.terminal import log
 from nflkit.text import clean_text
-
-_log = logging.getLogger("nfl")
 
 
 class Predictor:
@@ -53,7 +51,7 @@ class Predictor:
                 }
         warn_of_unread(unread, self.run.base.name, self.run.max_length)
         if unread["empty"]:
-            _log.warning(f"{unread['empty']:,} texts are empty and got no label")
+            log.warning(f"{unread['empty']:,} texts are empty and got no label")
 
     def _texts(self, given: Any, text_column: Any, pair_column: str | None) -> Iterable[Any]:
         is_one_pair = self.run.sides and isinstance(given, tuple) and all(isinstance(part, str) for part in given)

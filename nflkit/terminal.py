@@ -1,4 +1,4 @@
-"""Progress bars, and tables and commands that are safe to print, whatever text a user's data holds."""
+"""Notes, progress bars, and tables and commands that are safe to print, whatever a user's data hold."""
 
 import logging
 import os
@@ -14,6 +14,7 @@ from typing import Any
 from tqdm import tqdm
 
 SPACE = "␣"
+log = logging.getLogger("nfl")  # takes every note and warning
 
 
 def command(script: str, *arguments: object) -> str:
@@ -76,7 +77,7 @@ _Bar.set_lock(threading.RLock())  # tqdm's own lock would fix the host's start m
 
 def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
     """A bar with the time left. It is shown when it has a description and the "nfl" logger shows notes."""
-    hidden = not description or not logging.getLogger("nfl").isEnabledFor(logging.INFO)
+    hidden = not description or not log.isEnabledFor(logging.INFO)
     interval = 0.2 if os.isatty(2) else 30
     return _Bar(
         desc=description, total=total, initial=initial, unit=unit, disable=hidden, mininterval=interval, delay=1

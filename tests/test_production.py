@@ -251,3 +251,12 @@ def test_a_few_labelled_rows_do_not_decide_a_comparison_and_dfr_is_not_judged_on
     with pytest.raises(UserError, match="give production again"):
         nflkit.fit(reviews(60, 0), method="dfr", run=run.folder)
     assert nflkit.fit(reviews(60, 0), method="dfr", run=run.folder, production=LATER).metrics["production"] is None
+
+
+def test_a_stock_phrase_is_not_learnt_while_its_copy_is_scored():
+    rows = [replace(row, columns={"thread_id": str(i // 5)}) for i, row in enumerate(DEMO.test[:60])]
+    rows[::5] = [replace(row, text=f"Thanks for order {i}!") for i, row in enumerate(rows[::5])]
+    folds = second_stage._folds(rows, reading())
+    assert len(folds) == 5
+    for fold in folds:
+        assert set(second_stage._outside(fold, rows)) == {i for i in range(60) if i % 5} - set(fold)

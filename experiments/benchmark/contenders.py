@@ -36,7 +36,7 @@ class Setup(NamedTuple):
 
 def read_setup(source: str, model: str, runtime: Runtime) -> Setup:
     base, texts = open_model(model), [example.text for example in load_examples(reading(data=source)).train]
-    longest = min(512, base.config.max_length) - PROMPTS  # PEFT's prompts take up positions
+    longest = base.usual_length - PROMPTS  # PEFT's prompts take up positions
     return Setup(model, tokenize(base.tokenizer, texts, longest)[0], runtime)
 
 

@@ -5,7 +5,6 @@ python compare.py tickets.csv --systems finetune jtt afr "finetune --debias colu
 """
 
 import json
-import logging
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +12,7 @@ from pathlib import Path
 from nflkit import cli, flags
 from nflkit.comparing.systems import SYSTEMS, compare_systems
 from nflkit.settings import SEEDS
-
-_log = logging.getLogger("nfl")
+from nflkit.terminal import log
 
 
 def make_parser() -> cli.Parser:
@@ -49,5 +47,5 @@ def main(argv: Sequence[str] | None = None) -> None:
         page, as_json, out, systems = (given.pop(name, None) for name in ("report", "json", "out", "systems"))
         comparison = compare_systems(given, systems, seeds, out, runtime, page)
         if as_json:
-            _log.info(" ".join(comparison.sentences()))
+            log.info(" ".join(comparison.sentences()))
         print(json.dumps(comparison, indent=2) if as_json else comparison)

@@ -1,6 +1,5 @@
 """Judging finished runs on a labelled file, as `predict.py --evaluate` does."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ from nflkit.settings import Settings
 from nflkit.tables import splits
 from nflkit.tables.datasets import DEFAULT_PLANTS, Dataset, check_pairs, load_examples, parse_plants
 from nflkit.tables.table import Held, open_as_trained
+from nflkit.terminal import log
 from nflkit.training.evaluation import Examiner
 
 
@@ -34,9 +34,7 @@ def evaluate_runs(
         pages.check_target(Path(report))
     remembered = [run.remembered() for run in runs]
     for run in (run for run, one in zip(runs, remembered, strict=True) if not one.texts):
-        logging.getLogger("nfl").warning(
-            f"{run.folder} does not say which texts it learnt: make sure that none is here"
-        )
+        log.warning(f"{run.folder} does not say which texts it learnt: make sure that none is here")
     seen = {text for one in remembered for text in one.texts}
     # All runs get the same rows for a feature, and a page has the groups of all their features.
     ties = {feature: labels for one in reversed(remembered) for feature, labels in one.favoured.items()}

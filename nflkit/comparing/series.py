@@ -1,6 +1,5 @@
 """Training many runs, with the time that is left. compare.py and experiments/reproduce.py both do it here."""
 
-import logging
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,11 +13,11 @@ from nflkit.runs.run import is_finished
 from nflkit.runtime import Runtime
 from nflkit.settings import Settings, for_rows
 from nflkit.tables.datasets import Dataset
+from nflkit.terminal import log
 from nflkit.train import fit, train
 from nflkit.training.rows import tokenise
 
 _TIMED_STEPS = 3
-_log = logging.getLogger("nfl")
 
 
 def train_all(planned: Mapping[Path, Settings], dataset: Dataset, runtime: Runtime) -> None:
@@ -33,7 +32,7 @@ def train_all(planned: Mapping[Path, Settings], dataset: Dataset, runtime: Runti
         if i:  # whole runs say more than a few steps
             seconds_per_text = (time.monotonic() - start) / sum(work[:i])
         left = f"with about {max(1, round(seconds_per_text * sum(work[i:]) / 60)):,} min to go"
-        _log.info(f"== run {len(planned) - len(waiting) + i + 1} of {len(planned)}, {left}: {folder}")
+        log.info(f"== run {len(planned) - len(waiting) + i + 1} of {len(planned)}, {left}: {folder}")
         try:
             train(planned[folder], folder, runtime, resume=True)
         except KeyboardInterrupt as stop:

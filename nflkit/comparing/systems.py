@@ -33,6 +33,7 @@ from nflkit.tables import splits
 from nflkit.tables.datasets import DEFAULT_PLANTS, Dataset, limited, load_dataset, parse_plants
 from nflkit.tables.production import open_production
 from nflkit.tables.table import Held, open_table
+from nflkit.terminal import log
 from nflkit.training import cancelling, rows
 from nflkit.training.evaluation import Examiner, remember
 from nflkit.training.run_folder import check_same_command
@@ -45,7 +46,6 @@ _DOUBT = (
     "The audit cannot judge {}. If the labels do not mean that, every system here may follow it: give it to --watch,"
 )
 _DOUBT += " and to a system's --debias."
-_log = logging.getLogger("nfl")
 
 Tests = dict[str, list[data.Example]]  # the rows of each test file, by its name
 
@@ -85,7 +85,7 @@ def compare_systems(
                 s in questions or s.startswith(("theme:", "column:")) for s in (*shortcuts, *named)
             ):
                 doubt = _DOUBT.format(" and ".join(questions[:4]))
-            _log.info(f"the audit's shortcuts, which give the groups: {', '.join(shortcuts) or 'none'}")
+            log.info(f"the audit's shortcuts, which give the groups: {', '.join(shortcuts) or 'none'}")
             watch = (*shortcuts, *named)
             if not watch and systems is None:
                 del own_flags[SYSTEMS[-1]]  # with nothing to cancel, it would only repeat fine-tuning
@@ -143,7 +143,7 @@ def parse_system(system: str) -> dict[str, Any]:
     if shared := [name for name in given if name in _OF_ALL_SYSTEMS]:
         refuse(f"{flag(shared[0])} cannot differ between systems")
     if unused := [name for name in given if not is_used(name, words[0])]:
-        _log.warning(f"--method {words[0]} makes no use of {', '.join(map(flag, unused))}")
+        log.warning(f"--method {words[0]} makes no use of {', '.join(map(flag, unused))}")
     return given
 
 
@@ -157,11 +157,11 @@ def _each_note_once() -> Iterator[None]:
         said.add(record.getMessage())
         return not was_said
 
-    _log.addFilter(is_new)
+    log.addFilter(is_new)
     try:
         yield
     finally:
-        _log.removeFilter(is_new)
+        log.removeFilter(is_new)
 
 
 def _with_files_held(settings: Settings) -> Settings:
@@ -182,7 +182,7 @@ def _test_rows(dataset: Dataset, settings: Settings) -> Tests:
     files = {
         test: limited(dataset.read(open_table(test, settings), settings), settings) for test in each(settings.test)
     }
-    seen = splits.fingerprints(dataset.train + dataset.labelled_production)
+    seen = rows.learnt_texts(dataset.train, dataset, settings)
     files = files or {settings.data if settings.data in DEFAULT_PLANTS else "held-out rows": dataset.test}
     tests = {name: kept for name, found in files.items() if (kept := splits.unseen(found, seen, f"rows of {name}"))}
     if not tests:

@@ -33,6 +33,11 @@ class Pretrained:
     def kind(self) -> str:
         return KINDS[self.hub_config["model_type"]]
 
+    @property
+    def usual_length(self) -> int:
+        """How many tokens of a text are read, unless --max-length says otherwise."""
+        return min(512, self.config.max_length)
+
     def encoder(self, dropout: float = 0.1) -> Encoder:
         """A fresh copy in eval mode. Every tensor comes from the checkpoint, or this fails."""
         files = weight_files(self.name, self.revision)

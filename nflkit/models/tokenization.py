@@ -1,6 +1,5 @@
 """Turning texts into ids, and ids into readable entries."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from tokenizers import Encoding, Tokenizer
 
 from nflkit.data import Tokens
 from nflkit.errors import UserError
+from nflkit.terminal import log
 from nflkit.text import joined
 
 Text = str | tuple[str, str]  # a text, or a pair of them
@@ -63,7 +63,6 @@ def read_texts(tokenizer: Tokenizer, texts: Sequence[Text], max_length: int, unr
 
 
 def warn_of_unread(unread: Counter[str], model: str, max_length: int) -> None:
-    log = logging.getLogger("nfl")
     if unread["truncated"]:
         log.warning(f"{unread['truncated']:,} texts were truncated to {max_length} tokens")
     if unread["unknown"]:

@@ -1,22 +1,20 @@
 """What neighbors.py prints."""
 
 import json
-import logging
 from typing import Any
 
 from nflkit.nfl import FROZEN_ENCODER
 from nflkit.runs import Run
-from nflkit.terminal import SPACE, entry, printable, table
+from nflkit.terminal import SPACE, entry, log, printable, table
 
 _CROWDED = 0.9  # a cosine that every shown neighbor of roberta-base passes
-_log = logging.getLogger("nfl")
 
 
 def print_neighbors(
     reports: list[dict[str, Any]], run: Run | None, reference: Run | None, most: int, as_json: bool
 ) -> None:
     if run and run.settings.method in FROZEN_ENCODER:
-        _log.info(f"{run.settings.method} leaves the encoder as it was, so the score is 0 by construction")
+        log.info(f"{run.settings.method} leaves the encoder as it was, so the score is 0 by construction")
     if as_json:
         print(json.dumps(reports, indent=2))
         return

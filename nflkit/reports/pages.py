@@ -1,6 +1,5 @@
 """What our web pages share. They have no script and load nothing, and all of the user's text is escaped."""
 
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from nflkit.errors import UserError
 from nflkit.files import atomic
-from nflkit.terminal import printable
+from nflkit.terminal import log, printable
 
 _START = '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n<meta name="generator" content="nfl-{}">\n'
 _STYLE = """
@@ -46,7 +45,7 @@ def write(path: Path, kind: str, title: str, style: str, parts: Iterable[str]) -
     ]
     with atomic(path) as written:
         written.write_text("\n".join([*head, *parts, "</html>\n"]), encoding="utf-8")
-    logging.getLogger("nfl").info(f"wrote {path}")
+    log.info(f"wrote {path}")
 
 
 def text(value: object) -> str:

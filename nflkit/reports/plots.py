@@ -1,6 +1,5 @@
 """The paper's Figures 1 and 4: t-SNE before and after training."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ import torch.nn.functional as F
 
 from nflkit.errors import UserError, import_extra
 from nflkit.files import atomic
-from nflkit.terminal import entry, printable
+from nflkit.terminal import entry, log, printable
 
 if TYPE_CHECKING:
     from nflkit.neighbors import Analysis
@@ -43,7 +42,7 @@ def new_figure(path: Path, panels: int, width: float, height: float) -> Iterator
         yield figure, figure.subplots(1, panels, squeeze=False)[0]
         with atomic(path) as scratch:
             figure.savefig(scratch, dpi=110)
-    logging.getLogger("nfl").info(f"wrote {path}")
+    log.info(f"wrote {path}")
 
 
 def neighborhoods(analysis: "Analysis", path: Path) -> None:

@@ -10,11 +10,11 @@ from nflkit.reports import metrics_tables
 from nflkit.runs import Run, open_run
 from nflkit.settings import DATA_SETTINGS, FILE_SETTINGS, as_flags, make_settings
 from nflkit.tables.datasets import can_be_read_again, plant_specs
-from nflkit.terminal import command, printable
+from nflkit.terminal import command, log, printable
 
 
 def print_report(folder: Path, metrics: dict[str, Any]) -> None:
-    if not logging.getLogger("nfl").isEnabledFor(logging.INFO):  # under torchrun, only the first process prints
+    if not log.isEnabledFor(logging.INFO):  # under torchrun, only the first process prints
         return
     run = open_run(folder)
     parts = [metrics_tables.describe(metrics, run, by_class=not run.settings.plant)]
@@ -53,7 +53,7 @@ def _next_steps(run: Run, words: list[str]) -> str:
 def data_flags(run: Run) -> list[object]:
     """The flags that give another run the same rows and the same pretrained model."""
     usual = vars(make_settings("finetune")) | {"plant": plant_specs(replace(run.settings, plant=None))}
-    usual["max_length"] = min(512, run.base.config.max_length)
+    usual["max_length"] = run.base.usual_length
     names = (*DATA_SETTINGS, *FILE_SETTINGS, "seed", "model", "max_length", "class_weights")
     values = {name: getattr(run.settings, name) for name in names}
     return as_flags({name: value for name, value in values.items() if value != usual[name]})

@@ -35,13 +35,10 @@ class TextClassifier:
         model.encoder.requires_grad_(False)
         return cls(str(run.folder), runtime.place(model), run.base, run.labels, run.settings, runtime, run.sides)
 
-    @property
-    def max_length(self) -> int:
-        return self.settings.max_length or self.base.config.max_length
-
     def logits(self, texts: Sequence[Text], description: str = "", unread: Counter[str] | None = None) -> Tensor:
         """[texts, labels]. A description shows a progress bar, and `unread` counts what `read_texts` counts."""
-        tokens = read_texts(self.base.tokenizer, texts, self.max_length, Counter() if unread is None else unread)
+        max_length = self.settings.max_length or self.base.config.max_length
+        tokens = read_texts(self.base.tokenizer, texts, max_length, Counter() if unread is None else unread)
         if not tokens:
             return torch.empty(0, len(self.labels))
         return self.runtime.map_texts(self.model.eval(), tokens, description)

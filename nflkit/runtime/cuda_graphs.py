@@ -1,12 +1,13 @@
 """CUDA graphs: record a training step's kernels once for each shape of batch, and then replay them."""
 
-import logging
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from nflkit.terminal import log
 
 Step = Callable[[Any, Any], Tensor]  # takes a batch's inputs and targets, and gives its loss
 MOST_SHAPES = 32  # each recording keeps some memory
@@ -56,7 +57,7 @@ class GraphedStep:
             with torch.cuda.graph(graph, pool=self.memory):
                 loss = self.step(inputs, targets)
         except torch.OutOfMemoryError:
-            logging.getLogger("nfl").warning("the GPU has no memory for CUDA graphs, so training goes on without them")
+            log.warning("the GPU has no memory for CUDA graphs, so training goes on without them")
             self.optimizer.zero_grad()
             self.recordings, self.may_record, self.runtime.graphs_recorded = {}, False, 0
             return

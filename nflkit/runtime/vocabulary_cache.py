@@ -1,7 +1,6 @@
 """Vocabulary tables on disk, named by a hash of everything that went into them."""
 
 import hashlib
-import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +12,9 @@ from torch import Tensor, nn
 
 from nflkit.errors import UserError
 from nflkit.files import atomic, checksum, read_metadata, read_tensors, write_tensors
+from nflkit.terminal import log
 
 _KEPT = 16  # tables; roberta-base's is 154 MB
-_log = logging.getLogger("nfl")
 
 
 def identity(module: nn.Module, *details: object) -> str:
@@ -43,7 +42,7 @@ def cached(key: str, compute: Callable[[], Tensor]) -> Tensor:
                 with suppress(OSError):
                     os.utime(path)
                 return stored["table"].clone()  # in the file it is unaligned, which changes how products round
-        _log.warning(f"the vocabulary table kept in {path.parent} is damaged or has no checksum, so it is made again")
+        log.warning(f"the vocabulary table kept in {path.parent} is damaged or has no checksum, so it is made again")
     table = compute()
     try:
         with atomic(path) as scratch:
@@ -51,5 +50,5 @@ def cached(key: str, compute: Callable[[], Tensor]) -> Tensor:
         for old in sorted(path.parent.glob("vocabulary-*.safetensors"), key=os.path.getmtime)[:-_KEPT]:
             old.unlink()
     except (UserError, OSError):
-        _log.warning(f"cannot keep the vocabulary table in {path.parent}: set NFL_CACHE to a folder with room")
+        log.warning(f"cannot keep the vocabulary table in {path.parent}: set NFL_CACHE to a folder with room")
     return table

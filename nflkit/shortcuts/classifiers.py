@@ -1,6 +1,5 @@
 """The classifiers that the audit can examine: a run, a model for `transformers`, or a Python function."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +15,8 @@ from nflkit.runs import Run
 from nflkit.runs.prediction import TextClassifier
 from nflkit.runtime import Runtime
 from nflkit.tables.labels import find_label
-from nflkit.terminal import listed
+from nflkit.terminal import listed, log
 from nflkit.text import joined
-
-_log = logging.getLogger("nfl")
 
 
 class Audited(NamedTuple):
@@ -158,7 +155,7 @@ def match_labels(classifier: Audited, outputs: Tensor, truth: np.ndarray, labels
             " give the labels its names, or audit it on rows of its own task"
         )
     if all_fit:
-        _log.warning(
+        log.warning(
             f"the outputs of {classifier.name} follow the labels in another order than {listed(classifier.labels)}, and"
             " are matched so. If it is just wrong on these rows, give each probability under its label's name"
         )

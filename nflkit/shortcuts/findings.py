@@ -1,6 +1,5 @@
 """A whole audit, of labelled rows alone or of a classifier on them, with its results as `audit.py --json` has them."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -19,11 +18,11 @@ from nflkit.shortcuts.classifiers import Audited, match_labels
 from nflkit.shortcuts.data_audit import Audit
 from nflkit.shortcuts.model_audit import Model, Reliance
 from nflkit.tables.datasets import Dataset
+from nflkit.terminal import log
 from nflkit.text import joined
 from nflkit.thresholds import ENOUGH_ROWS, LEANING, TIED
 
 _EXAMPLES, _SAMPLE = 3, 800
-_log = logging.getLogger("nfl")
 
 
 class Report(NamedTuple):
@@ -38,7 +37,7 @@ def audit_for_training(examples: Sequence[Example], dataset: Dataset, base: Pret
     """The spellings of the shortcuts, and those of the features that the user must judge."""
     found = data_audit.audit(examples, dataset, embeddings_of(base))
     for note in found.notes[-1:] if found.encoder is None else ():
-        _log.warning(note)
+        log.warning(note)
     return [s.word for s in found.suspects if s.verdict == "shortcut"], [s.word for s in found.suspects if s.asks]
 
 
@@ -56,7 +55,7 @@ def report(
     if classifier:
         measured, predicted = _audit_model(classifier, found, embeddings)
     for note in found.notes:
-        _log.warning(note)
+        log.warning(note)
     findings = [_finding(suspect, found) | measured[suspect] for suspect in list(measured)[:top]]
     return Report(findings, list(measured), found, classifier.name if classifier else None, predicted)
 

@@ -1,7 +1,6 @@
 """CSV and TSV files as rows: finding the delimiter, and noticing the quotes and commas that would spoil a row."""
 
 import csv
-import logging
 import re
 import threading
 from collections import Counter
@@ -13,13 +12,13 @@ from nflkit.errors import UserError
 from nflkit.settings import Names
 from nflkit.tables.columns import USUAL, plain_name, text_names
 from nflkit.tables.other_formats import Lines, Rows, format_suffix
+from nflkit.terminal import log
 from nflkit.text import MAX_TEXT
 
 _QUOTED = re.compile(r'"[^"]*(?:"|\Z)')
 _COMMA_IN_PROSE = re.compile(r'[,;](?=[\s”’]|"")|(?<=\d),(?=\d{3}\b)')  # as in "Dear Ann," and 1,200
 _MOST_KNOWN = 100  # first or last values; a column with more is no label
 _limit_lock = threading.Lock()
-_log = logging.getLogger("nfl")
 
 
 def delimited_rows(lines: Lines, text_column: Names, no_header: bool) -> Rows:
@@ -120,9 +119,7 @@ class _Shape:
             self.starts.add(values[0].strip() + self.delimiter)
         if len(lines) > 1 and not self.quote_is_reported and self._look_like_rows(lines):
             self.quote_is_reported = True
-            _log.warning(
-                f"{self.path}, row {number}: a quoted text holds lines that look like rows: is a quote astray?"
-            )
+            log.warning(f"{self.path}, row {number}: a quoted text holds lines that look like rows: is a quote astray?")
         if (spaced or raw.startswith(" ")) and not self.spaced_header:
             values = self._with_leading_spaces(values, lines)
         return values[: self.width] + [""] * (self.width - len(values))
@@ -146,7 +143,7 @@ class _Shape:
 
     def warn_of_longer_rows(self) -> None:
         if self.first_longer_row and self.exact_rows > 1:
-            _log.warning(
+            log.warning(
                 f"{self.path}, row {self.first_longer_row}: an empty value past the last column, which other rows"
                 f" lack: is a text cut at a {self.delimiter!r}?"
             )

@@ -1,7 +1,6 @@
 """Where a run's rows come from: users' files, the bundled corpus and the paper's data sets."""
 
 import hashlib
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -19,13 +18,12 @@ from nflkit.tables.labels import find_label
 from nflkit.tables.other_formats import can_reopen, format_suffix
 from nflkit.tables.paper_datasets import load_paper_data
 from nflkit.tables.table import Table, open_table
-from nflkit.terminal import listed
+from nflkit.terminal import listed, log
 from nflkit.text import clean_text
 
 _REVIEWS = ("book=positive", "movie=negative")
 DEFAULT_PLANTS = {"demo": _REVIEWS, "reviews": _REVIEWS, "amazon": _REVIEWS, "jigsaw": ("people=toxic",), "sst2": ()}
 _CORPUS = Path(nflkit.__path__[-1]) / "corpus"  # beside the root's files
-_log = logging.getLogger("nfl")
 
 
 @dataclass(frozen=True)
@@ -102,14 +100,14 @@ def load_dataset(settings: Settings, labels: list[str] | None = None) -> Dataset
     test = [row for table in tests for row in dataset.read(table, settings)] or test
     validation = [row for table in validations for row in dataset.read(table, settings)] or validation
     if tests and not settings.paper_split and {*map(splits.exactly, test)} <= {*map(splits.exactly, train)}:
-        _log.warning("every row of --test is a training row, so a fifth of those is held out for testing instead")
+        log.warning("every row of --test is a training row, so a fifth of those is held out for testing instead")
         test = []
     if not test:
         train, test = splits.split(train, 0.2, _split_seed(settings), "test")
     if not test:
         raise UserError(f"{settings.data} has too few different texts or groups to hold some out: give more, or --test")
     if group and (shared := {*column_values(train, group)} & {*column_values(test, group)} - {None, ""}):
-        _log.warning(f"{len(shared):,} values of {group!r} are in training and test rows, which flatters the figures")
+        log.warning(f"{len(shared):,} values of {group!r} are in training and test rows, which flatters the figures")
     if settings.data not in DEFAULT_PLANTS and (group or any(row.family is None for row in test + validation)):
         splits.warn_of_near_copies(train, test + validation, "test and validation rows")
     digest = _digest(dataset.labels, train, test, validation + dataset.production)
@@ -118,7 +116,7 @@ def load_dataset(settings: Settings, labels: list[str] | None = None) -> Dataset
         if not validation:
             raise UserError("every validation row is a training row: give other rows, or leave out --validation")
         if shared_rows := len({e.input for e in validation} & {e.input for e in test}):
-            _log.warning(f"{shared_rows:,} validation rows are also test rows, which flatters the figures")
+            log.warning(f"{shared_rows:,} validation rows are also test rows, which flatters the figures")
     _describe_classes(train, dataset.labels)
     train = sample(train, settings.limit or len(train), settings.seed, "limit")
     return replace(dataset, train=train, validation=validation, test=limited(test, settings), digest=digest)
@@ -139,10 +137,10 @@ def _digest(labels: list[str], train: list[Example], test: list[Example], others
 def _describe_classes(train: Sequence[Example], labels: Sequence[str]) -> None:
     counts = Counter(example.label for example in train).most_common()
     shown = ", ".join(f"{labels[label][:40]!r} {rows:,}" for label, rows in counts[:20])
-    _log.info(f"{len(counts):,} classes, with their rows: {shown}" + (", ..." if len(counts) > 20 else ""))
+    log.info(f"{len(counts):,} classes, with their rows: {shown}" + (", ..." if len(counts) > 20 else ""))
     (common, most), (rare, fewest) = counts[0], counts[-1]
     if most >= 10 * fewest:
-        _log.warning(
+        log.warning(
             f"heavy class imbalance: {labels[common]!r} has {most:,} training rows and {labels[rare]!r} {fewest:,},"
             " so accuracy says little about the rare classes"
         )

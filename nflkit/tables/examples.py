@@ -1,6 +1,5 @@
 """From a table's rows to examples."""
 
-import logging
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,12 +10,11 @@ from nflkit.settings import Settings
 from nflkit.tables.columns import PAIRS, plain_name
 from nflkit.tables.labels import LABEL_THEM, LabelColumn, bare, find_label, unlabelled
 from nflkit.tables.table import Table
-from nflkit.terminal import listed
+from nflkit.terminal import listed, log
 from nflkit.text import clean_text
 
 NO_LABEL = -1  # of a production text
 _TITLES = {"title", "subject", "headline", *(name for pair in PAIRS for name in pair)}
-_log = logging.getLogger("nfl")
 
 
 class Read(NamedTuple):
@@ -72,7 +70,7 @@ def read_examples(
     if labels is not None and rows and no_label == len(rows):
         raise unlabelled(path, f"no row has a value for {name!r}")
     if no_text or no_label:
-        _log.warning(f"{path}: skipped {no_text:,} rows with no text and {no_label:,} with no label")
+        log.warning(f"{path}: skipped {no_text:,} rows with no text and {no_label:,} with no label")
     if no_label == len(rows):
         raise UserError(f"{path} has no row with both a text and a label: check --text-column and --label-column")
     if labels is None:
@@ -137,7 +135,7 @@ def _check_other_columns(table: Table, form: Settings, label: str, rows: list[Ex
         name for name, seen in values.items() if sum(value.count(" ") > 1 for value in seen) > min(len(rows), 1000) / 4
     ]
     if unread := [name for name in values if name in prose or plain_name(name) in _TITLES]:
-        _log.warning(
+        log.warning(
             f"{table.path}: the model will not read {listed(unread)}: to join columns into one text, give"
             " --text-column for each; for the second text of a pair, give --pair-column"
         )

@@ -1,6 +1,5 @@
 """From labels as a file spells them to classes: which spellings are one class, and which are no class at all."""
 
-import logging
 import re
 import unicodedata
 from collections import Counter
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nflkit.errors import UserError
-from nflkit.terminal import listed
+from nflkit.terminal import listed, log
 
 MAX_CLASSES = 10_000
 # How pandas, SQL, JSON and spreadsheets write a value that they do not have
@@ -17,7 +16,6 @@ _MISSING = {"nan", "<na>", "null", "<null>", "(null)", "\\n", "[]", "{}", "(blan
 _MISSING |= {"#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!", "#spill!", "#calc!"}
 LABEL_THEM = "label its texts with plain predict.py --run RUN --data FILE"
 _AS_WRITTEN = "add --labels-are-classes to take each label as written"
-_log = logging.getLogger("nfl")
 
 
 def bare(label: str) -> str:
@@ -82,7 +80,7 @@ class LabelColumn:
         gaps -= {label_key(label) for label in known}
         for spelling in [spelling for spelling, key in keys.items() if key in gaps]:
             if self.as_written and not known:
-                _log.warning(f"{self._where(spelling)}: {spelling!r} is a class too: empty its cells if it means none")
+                log.warning(f"{self._where(spelling)}: {spelling!r} is a class too: empty its cells if it means none")
             else:
                 del self.rows[spelling]
 
@@ -122,7 +120,7 @@ class LabelColumn:
                     f" whose labels are {listed(labels)}: correct or remove the row"
                 )
             if _zeros(spelling) != _zeros(labels[found]):
-                _log.warning(f"{self._where(spelling)}: the label {spelling!r} is read as the class {labels[found]!r}")
+                log.warning(f"{self._where(spelling)}: the label {spelling!r} is read as the class {labels[found]!r}")
             index[spelling] = found
         return index
 
@@ -158,7 +156,7 @@ class LabelColumn:
             if is_tight_list and parts & alone:
                 doubtful.append(spelling)
         if doubtful:
-            _log.warning(f"{self._where(doubtful[0])}: {doubtful[0][:60]!r} is read as one label, not as several")
+            log.warning(f"{self._where(doubtful[0])}: {doubtful[0][:60]!r} is read as one label, not as several")
 
     def _check_not_scores_or_ids(self, labels: list[str]) -> None:
         fractions = [label for label in labels if re.fullmatch(r"[+-]?\d*[.,]\d+(e-\d+)?", label_key(label))]

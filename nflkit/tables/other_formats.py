@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import json
-import logging
 import warnings
 import zipfile
 import zlib
@@ -17,9 +16,9 @@ from typing import Any
 from nflkit.errors import UserError, import_extra
 from nflkit.settings import Names
 from nflkit.tables.columns import USUAL, plain_name, text_names
+from nflkit.terminal import log
 
 Rows = Iterator[tuple[int, list[Any]]]  # each with its number, in a text file the line it starts on; the header first
-_log = logging.getLogger("nfl")
 
 
 def format_suffix(path: Path) -> str:
@@ -187,7 +186,7 @@ def workbook_rows(path: Path, text_column: Names) -> Rows:
     except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, TypeError, ValueError) as error:
         raise UserError(f"{path} is not a whole Excel workbook ({error}): save it again, with no password") from error
     if len(sheets) > 1:
-        _log.warning(f"{path} has {len(sheets)} sheets, and only {sheet.title!r} is read")
+        log.warning(f"{path} has {len(sheets)} sheets, and only {sheet.title!r} is read")
     width = max((i + 1 for row in rows for i, value in enumerate(row) if value is not None), default=0)
     for number, row in enumerate(rows, 1):
         values = [unescaped(value) if isinstance(value, str) else value for value in row[:width]]
@@ -217,7 +216,7 @@ def folder_rows(path: Path, encoding: str | None) -> Rows:
         raise UserError(f"{path} is a folder with no .txt files: give a file, or a folder of texts for each class")
     loose = [entry for entry in entries(path) if classes and not entry.is_dir()]
     if skipped := sorted({*inside, *loose} - set(texts)):
-        _log.warning(f"{path}: skipped {len(skipped):,} files that are not a class's .txt files, such as {skipped[0]}")
+        log.warning(f"{path}: skipped {len(skipped):,} files that are not a class's .txt files, such as {skipped[0]}")
     yield 0, ["file", "text", "label"] if classes else ["file", "text"]
     for number, file in enumerate(texts, 1):
         values = [file.relative_to(path).as_posix(), "".join(_decoded(file, encoding)).rstrip("\r\n")]

@@ -1,6 +1,5 @@
 """Reading production texts. They come from elsewhere than the training file, so they may be saved in another way."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -17,10 +16,9 @@ from nflkit.tables.in_memory import IN_MEMORY
 from nflkit.tables.labels import find_label
 from nflkit.tables.other_formats import Lines, format_suffix
 from nflkit.tables.table import Held, Table, open_table
+from nflkit.terminal import log
 from nflkit.text import tokens_of
 from nflkit.thresholds import FEWEST_PRODUCTION, SAME_LANGUAGE
-
-_log = logging.getLogger("nfl")
 
 
 def open_production(source: str, settings: Settings) -> Table:
@@ -56,11 +54,11 @@ def new_rows(rows: Sequence[Example], train: Sequence[Example], labels: Sequence
     if 2 * len(new) < len(distinct):
         raise UserError("--production has mostly the training rows: give texts from where the model will be used")
     labelled = {row.input for row in splits.unseen([r for r in new if r.label != NO_LABEL], seen, "production labels")}
-    _log.info(f"{len(new):,} of the {len(rows):,} production texts are new, and {len(labelled):,} have a label")
+    log.info(f"{len(new):,} of the {len(rows):,} production texts are new, and {len(labelled):,} have a label")
     for name in () if labelled else rows[0].columns:
         values = set(column_values(rows, name)) - {None, ""}
         if values and all(find_label(str(value), labels) is not None for value in values):
-            _log.warning(f"the production column {name!r} is not used: if it has the true labels, call it label")
+            log.warning(f"the production column {name!r} is not used: if it has the true labels, call it label")
     return [row if row.input in labelled else replace(row, label=NO_LABEL) for row in new]
 
 
@@ -72,7 +70,7 @@ def doubt(given: int, new: list[Example], train: list[Example]) -> str:
         why = "the production texts seem to be in another language, so they cannot show which features last"
     else:
         return ""
-    _log.warning(why)
+    log.warning(why)
     return why
 
 

@@ -1,6 +1,5 @@
 """Splits that do not leak. A family is a set of rows that must stay on one side: copies, or the rows of one group."""
 
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -12,7 +11,7 @@ from nflkit.data import Example
 from nflkit.errors import UserError
 from nflkit.tables import copies
 from nflkit.tables.columns import column_values, plain_name
-from nflkit.terminal import listed
+from nflkit.terminal import listed, log
 from nflkit.text import joined
 from nflkit.thresholds import NEAR_COPY
 
@@ -24,7 +23,6 @@ _GROUP_NAME = re.compile(
     r"(thread|conversation|conv|dialog|dialogue|chat|session|ticket|case|document|doc|article|patient|user|author"
     r"|customer|group)[_-]?(id|no|number|key|uuid)|thread|conversation|dialogue|session"
 )
-_log = logging.getLogger("nfl")
 
 
 def hold_out(examples: Sequence[Example], share: float, seed: int, purpose: str) -> tuple[list[int], list[int]]:
@@ -75,7 +73,7 @@ def with_families(examples: Sequence[Example], groups: Sequence[str | None] = ()
         found = copies.families(len(texts), ties)
     labels = {example.label for example in examples}
     if len(set(found)) < min(2 * len(labels), len(set(texts))):
-        _log.warning("nearly all texts are near copies of each other, so a split keeps only exact copies together")
+        log.warning("nearly all texts are near copies of each other, so a split keeps only exact copies together")
         found = copies.families(len(texts), chain(ties, copies.equal_pairs(texts)))
     return [replace(example, family=family) for example, family in zip(examples, found, strict=True)]
 
@@ -94,9 +92,9 @@ def group_column(examples: Sequence[Example], given: str | None) -> str | None:
     plain = [name for name in names if _GROUP_NAME.fullmatch(plain_name(name))]
     found = min(plain, key=lambda name: len(set(values[name])), default=None)  # a user's group holds their threads
     if found:
-        _log.info(f"rows with the same {found!r} stay on one side of each split: --group-column none turns this off")
+        log.info(f"rows with the same {found!r} stay on one side of each split: --group-column none turns this off")
     if doubtful := [name for name in names if name != found and _shares_labels(values[name], examples)]:
-        _log.warning(
+        log.warning(
             f"rows with the same {listed(doubtful)} mostly share their label. If they belong together, as a thread's"
             " do, a split between them flatters the figures: name the column with --group-column"
         )
@@ -119,43 +117,43 @@ def marked_sides(examples: Sequence[Example], given: str | None) -> dict[str, li
         if None not in marks and "train" in marks and (given or len(set(marks)) > 1):
             for example, mark in zip(examples, marks, strict=True):
                 sides[str(mark)].append(example)
-            _log.info(f"the column {name!r} marks {', '.join(f'{len(v):,} {k}' for k, v in sides.items() if v)} rows")
+            log.info(f"the column {name!r} marks {', '.join(f'{len(v):,} {k}' for k, v in sides.items() if v)} rows")
             return sides
         problem = f"the column {name!r} has the values {listed(sorted(set(values)))}"
         if given:
             raise UserError(f"--split-column: {problem}: mark each row train, validation or test, and some train")
         if len(set(values)) > 1 and ("train" in marks or re.search("split|fold|holdout|is_test", plain_name(name))):
-            _log.warning(f"{problem}, and is not used: to split by it, mark each row train, validation or test")
+            log.warning(f"{problem}, and is not used: to split by it, mark each row train, validation or test")
     return sides | {"train": list(examples)}
 
 
 def warn_of_near_copies(train: Sequence[Example], others: Sequence[Example], what: str) -> None:
     """Rows that the user set apart stay, as they may differ from a training text in just what matters."""
     seen = fingerprints(train)
-    texts = [joined(e.input) for e in (*train, *(e for e in others if _by_wording(e) not in seen))]
+    texts = [joined(e.input) for e in (*train, *(e for e in others if by_wording(e) not in seen))]
     family = copies.families(len(texts), copies.near_pairs(texts, NEAR_COPY))
     if near := sum(first < len(train) for first in family[len(train) :]):
-        _log.warning(f"{near:,} of the {what} are near copies of training texts, which may flatter the figures")
+        log.warning(f"{near:,} of the {what} are near copies of training texts, which may flatter the figures")
 
 
 def exactly(example: Example) -> str:
     return copies.fingerprint("=" + " ".join(joined(example.input).split()))
 
 
-def _by_wording(example: Example) -> str:
+def by_wording(example: Example) -> str:
     return copies.fingerprint(copies.wording(joined(example.input)))
 
 
 def fingerprints(examples: Sequence[Example]) -> set[str]:
     """What a run keeps of the texts that it learnt from: a hash of each text, and one of its wording."""
-    return {*map(exactly, examples), *map(_by_wording, examples)}
+    return {*map(exactly, examples), *map(by_wording, examples)}
 
 
 def unseen(examples: Sequence[Example], seen: Collection[str], what: str) -> list[Example]:
     """The examples that are no copy of a text with these fingerprints. `what` names them in the warning."""
-    kept = [example for example in examples if _by_wording(example) not in seen]
+    kept = [example for example in examples if by_wording(example) not in seen]
     if not kept and (kept := [example for example in examples if exactly(example) not in seen]):
-        _log.warning(f"all {what} are near copies of training texts, which flatters the figures")
+        log.warning(f"all {what} are near copies of training texts, which flatters the figures")
     if len(kept) < len(examples):
-        _log.warning(f"left out {len(examples) - len(kept):,} of {len(examples):,} {what}, as they were trained on")
+        log.warning(f"left out {len(examples) - len(kept):,} of {len(examples):,} {what}, as they were trained on")
     return kept

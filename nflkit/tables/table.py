@@ -1,7 +1,6 @@
 """A user's file of any format as a table, and which of its columns hold what."""
 
 import json
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,9 +15,7 @@ from nflkit.tables import other_formats
 from nflkit.tables.columns import PAIRS, USUAL, plain_name, text_names
 from nflkit.tables.csv_files import delimited_rows
 from nflkit.tables.other_formats import Rows
-from nflkit.terminal import listed
-
-_log = logging.getLogger("nfl")
+from nflkit.terminal import listed, log
 
 
 def cell(value: Any) -> str:
@@ -91,7 +88,7 @@ class Table:
             )
         if self._numbered:
             if any(plain_name(value) in USUAL["text"] for value in self._first_row):
-                _log.warning(f"{self.path}, row {first[0]} looks like a header, but --no-header reads it as data")
+                log.warning(f"{self.path}, row {first[0]} looks like a header, but --no-header reads it as data")
             self.columns = [str(number) for number in range(1, len(self._first_row) + 1)]
             self._rows = chain([first], self._rows)
 
@@ -115,7 +112,7 @@ class Table:
             if not may_repeat_header or any(plain_name(cell(value)[:200]) != name for value, name in pairs):
                 yield number, values
         if number is None and self._is_file:
-            _log.warning(f"{self.path} has a header, but no rows")
+            log.warning(f"{self.path} has a header, but no rows")
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         return ((number, [cell(value) for value in values]) for number, values in self.typed_rows())
@@ -216,5 +213,5 @@ def open_as_trained(source: str | Path, form: Settings, trained: Settings) -> tu
             if own == "none" or all(map(table.find, each(own))):
                 form = replace(form, **{setting: own})
             elif len(each(own)) > 1:
-                _log.warning(f"the run learnt from the joined columns {listed(own)}, and {table.path} lacks one")
+                log.warning(f"the run learnt from the joined columns {listed(own)}, and {table.path} lacks one")
     return table, form

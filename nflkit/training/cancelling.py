@@ -20,6 +20,7 @@ from nflkit.models.checkpoint import Pretrained
 from nflkit.runtime import Runtime
 from nflkit.settings import Settings, for_rows
 from nflkit.tables.datasets import Dataset
+from nflkit.terminal import log
 from nflkit.thresholds import ENOUGH_ROWS, USUALLY
 from nflkit.training.balancing import Cells, equal_draws, groups_of
 from nflkit.training.rows import tokenise
@@ -27,7 +28,6 @@ from nflkit.training.rows import tokenise
 _BY_GROUPS = {"subsample": "subsampling its groups", "reweight": "reweighting its groups", "dro": "group DRO"}
 _DESCRIBED = _BY_GROUPS | {"expert": "a product of experts", "edit": "moving it to random rows"}
 _FEWEST_STEPS, _SMALLEST_BATCH = 100, 8  # a balanced sample can be so small that it needs smaller batches
-_log = logging.getLogger("nfl")
 
 
 def cancel(
@@ -41,9 +41,9 @@ def cancel(
     if (ways := settings.cancelled) is None:  # a stopped run keeps its choice, whatever a later audit would say
         ways = runtime.processes.on_first(lambda: choose(examples, dataset, base, settings))
     parts = ", ".join(f"{spelling} (by {_DESCRIBED[way]})" for spelling, way in ways.items())
-    _log.info(f"cancelling: {parts}" if parts else "the audit judges nothing a shortcut, so nothing is cancelled")
+    log.info(f"cancelling: {parts}" if parts else "the audit judges nothing a shortcut, so nothing is cancelled")
     if settings.debias == ("auto",) and not dataset.production:
-        _log.info(
+        log.info(
             "the audit saw only the training rows, without any held out for testing: --production shows it far more"
         )
     settings = replace(settings, cancelled=ways)
@@ -56,7 +56,7 @@ def cancel(
     if groups and len(examples) > count:
         held_out = Cells(groups[count:], labels[count:])
         if min(held_out.sizes, default=0) * len(held_out.sizes) < ENOUGH_ROWS:
-            _log.info(
+            log.info(
                 "too few rows break the tie to spare some for validation: all are learnt, and the last epoch is kept"
             )
             count = len(examples)
@@ -83,7 +83,7 @@ def choose(examples: Sequence[Example], dataset: Dataset, base: Pretrained, sett
 
         spellings, questions = map(tuple, audit_for_training(examples, dataset, base))
         if questions and not any(spelling.startswith("theme:") for spelling in spellings):
-            _log.warning(
+            log.warning(
                 f"{' and '.join(questions[:4])} may be what the labels mean, and stays. If not, name it with --debias"
             )
     sides, features = sides_of(examples, dataset.sides, dataset.labels), []
@@ -91,7 +91,7 @@ def choose(examples: Sequence[Example], dataset: Dataset, base: Pretrained, sett
         if any(map(any, feature.parts(examples).values())):
             features.append(feature)
         else:
-            _log.warning(f"--debias: {feature.spelling!r} never occurs in the training rows")
+            log.warning(f"--debias: {feature.spelling!r} never occurs in the training rows")
     if spellings and not features:
         raise UserError(f"--debias: {spellings[0]!r} never occurs in the training rows: choose a feature that does")
     if asked == "edit" and (outside := [feature for feature in features if not feature.is_in_text]):
@@ -108,7 +108,7 @@ def choose(examples: Sequence[Example], dataset: Dataset, base: Pretrained, sett
         if asked or (cells.strays < (1 - USUALLY) * len(labels) and sum(cells.sizes) >= ENOUGH_ROWS):
             ways |= dict.fromkeys(grouped, "reweight" if settings.run else asked or "subsample")  # DFR has no epochs
         else:
-            _log.warning(
+            log.warning(
                 f"too few rows break the tie to balance the groups: {cells.strays:,} of {len(labels):,} are in groups"
                 " that lack a label. Another way is taken, which cancels less: add such rows"
             )
@@ -138,7 +138,7 @@ def _balanced(
         return rows._replace(cells=cell_of, by_epoch=by_epoch), settings
     kept = sum(map(len, cells.rows)) if "reweight" in ways else sum(cells.sizes)
     note = f"balancing keeps {kept:,} of the {cells.count:,} training rows"
-    _log.log(logging.WARNING if 2 * kept < cells.count else logging.INFO, note)
+    log.log(logging.WARNING if 2 * kept < cells.count else logging.INFO, note)
     if "reweight" in ways:
         return rows._replace(weights=rows.weights * cells.weights()), settings
 

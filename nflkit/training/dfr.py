@@ -1,6 +1,5 @@
 """Deep Feature Re-weighting (Kirichenko et al. 2023), the paper's baseline: a new head from unbiased rows."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from nflkit.tables import splits
 from nflkit.tables.datasets import DEFAULT_PLANTS, Dataset
 from nflkit.tables.in_memory import IN_MEMORY
 from nflkit.tables.table import Held
+from nflkit.terminal import log
 
 _STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)  # scikit-learn's C: the lower, the sparser
 
@@ -49,7 +49,7 @@ def as_its_run(settings: Settings) -> Settings:
 def check_rows(run: str, dataset: Dataset) -> None:
     if json_files.read(Path(run), "run.json")["data_hash"] != dataset.digest:
         message = f"these are not the training and test rows of {run}: make sure that it never saw the test rows"
-        logging.getLogger("nfl").warning(message)
+        log.warning(message)
 
 
 def fit(model: Classifier, rows: data.Rows, settings: Settings, runtime: Runtime) -> dict[str, Any]:

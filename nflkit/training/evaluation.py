@@ -1,6 +1,5 @@
 """The figures beyond the paper's, for a model on test rows: at the end of its training, and later on any file."""
 
-import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import compress
@@ -15,12 +14,11 @@ from nflkit.runs.prediction import TextClassifier, decide
 from nflkit.runs.training_rows import Remembered
 from nflkit.runs.word_counts import count_words, favoured
 from nflkit.settings import Settings
-from nflkit.tables import splits
 from nflkit.tables.columns import column_values
 from nflkit.tables.datasets import Dataset, parse_plants
+from nflkit.terminal import log
 from nflkit.training import checks
-
-_log = logging.getLogger("nfl")
+from nflkit.training.rows import learnt_texts
 
 
 def favoured_labels(
@@ -36,19 +34,17 @@ def favoured_labels(
 def remember(examples: Sequence[Example], dataset: Dataset, settings: Settings) -> Remembered:
     """What a run keeps of the examples that it learns from. A feature that testing would refuse is refused now."""
     labels, truth = dataset.labels, [example.label for example in examples]
-    sides = sides_of(examples, dataset.sides, labels)
+    sides, plants = sides_of(examples, dataset.sides, labels), parse_plants(settings, labels)
     features = [parse_feature(spelling, sides) for spelling in (*settings.watch, *(settings.cancelled or ()))]
     for feature in features:
         if feature.kind == "column":
             column_values([*examples, *dataset.test], feature.name, must_exist=True)
             feature.parts(dataset.test)
-    for spelling in (*(plant.word for plant in parse_plants(settings, labels)), *settings.watch):
+    for spelling in (*(plant.word for plant in plants), *settings.watch):
         if not spelling.startswith("side:") and not any(parse_feature(spelling, sides).holds(dataset.test)):
-            _log.warning(f"no test row holds {spelling!r}, so it has no group")
-    ties = favoured_labels(features, examples, labels)
-    ties |= {plant.word: [labels[plant.label]] for plant in parse_plants(settings, labels)}
-    seen = splits.fingerprints([*examples, *dataset.labelled_production])
-    seen |= set(Remembered.read(settings.run).texts) if settings.run else set()
+            log.warning(f"no test row holds {spelling!r}, so it has no group")
+    ties = favoured_labels(features, examples, labels) | {plant.word: [labels[plant.label]] for plant in plants}
+    seen = learnt_texts(examples, dataset, settings)
     words, label_rows = count_words([e.text for e in examples], truth), [truth.count(i) for i in range(len(labels))]
     return Remembered(words, ties, label_rows, sorted(seen), [side.counts for side in sides], {})
 
@@ -68,7 +64,7 @@ class Examiner:
 
     def groups(self, test: Sequence[Example]) -> dict[str, list[bool]]:
         """Which test rows hold each planted or watched feature, and each cancelled theme or column's value."""
-        features = [*self.grouped.values(), *self.features]
+        features = list(dict.fromkeys([*self.grouped.values(), *self.features]))
         for part, labels in favoured_labels(features, test, self.labels).items():
             if (count := self.remembered.words.get(part.lower())) is not None:
                 labels = [self.labels[i] for i in favoured(count, self.remembered.label_rows)]

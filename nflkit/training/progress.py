@@ -1,6 +1,5 @@
 """How far a training has come: its bar and, with a run folder, saving it, stopping it and going on with it."""
 
-import logging
 import math
 import signal
 import threading
@@ -17,13 +16,12 @@ from nflkit.models.checkpoint import Pretrained
 from nflkit.nfl import Classifier
 from nflkit.runtime import Runtime
 from nflkit.settings import Settings
-from nflkit.terminal import progress_bar
+from nflkit.terminal import log, progress_bar
 from nflkit.training import saved_state
 from nflkit.training.balancing import GroupDro
 from nflkit.training.run_folder import RunFolder
 
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")  # what AdamW keeps for each tensor
-_log = logging.getLogger("nfl")
 
 
 class Saving(NamedTuple):
@@ -94,7 +92,7 @@ class Progress:
             note += f" with the cancelled features' offsets, and {alone:.1%} without"
         if self._saving and (self._epochs <= 10 or epoch % 10 == 0):
             self._bar.clear()
-            _log.info(note)
+            log.info(note)
 
     def _total_loss(self) -> float:
         return _finite(self._runtime.processes.mean(float(self.loss_sum)))
@@ -120,7 +118,7 @@ class Progress:
             not fits
             or not 0 <= progress["step"] - len(progress["history"]) * self._steps_per_epoch <= self._steps_per_epoch
         ):
-            _log.warning(
+            log.warning(
                 "the saved steps were taken on rows that were drawn or edited otherwise, so they are taken anew"
             )
             return
@@ -134,7 +132,7 @@ class Progress:
             }
             if self.history:
                 self.best_weights[name] = tensors[f"best/{stored}"]
-        _log.info(f"resuming at step {self.step} of {self.steps}")
+        log.info(f"resuming at step {self.step} of {self.steps}")
 
 
 def _finite(loss: float) -> float:

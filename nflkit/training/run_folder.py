@@ -1,7 +1,6 @@
 """The folder of a training: claiming it, making sure that it is the one to go on with, and saving into it."""
 
 import hashlib
-import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -26,6 +25,7 @@ from nflkit.runtime import Runtime
 from nflkit.settings import FILE_SETTINGS, NAMES, Settings, as_json, flag, from_json, make_settings
 from nflkit.tables.columns import column_values
 from nflkit.tables.datasets import Dataset
+from nflkit.terminal import log
 from nflkit.training import dfr, saved_state
 
 # These settings only say where the rows and the model are. Their hashes are compared in their place.
@@ -69,14 +69,14 @@ class RunFolder:
         changes = [why for key, why in _HASHES.items() if self._saved.get(key, found.get(key)) != found.get(key)]
         _refuse(self.path, changes[:1])
         self.record |= found
-        logging.getLogger("nfl").info(f"{settings.method} on {self.runtime}")
+        log.info(f"{settings.method} on {self.runtime}")
         return self.runtime.processes.on_first(self._finished_metrics)
 
     def _finished_metrics(self) -> dict[str, Any] | None:
         if not is_finished(self.path):
             return None
         read_weights(self.path)  # they must be whole
-        logging.getLogger("nfl").info(f"{self.path} is already finished")
+        log.info(f"{self.path} is already finished")
         return json_files.read(self.path, "metrics.json")
 
     def described(self, settings: Settings) -> dict[str, Any]:

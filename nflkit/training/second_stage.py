@@ -4,7 +4,6 @@ A sample of production has shortcuts of its own. So each epoch mixes it with as 
 must fit both can use neither's.
 """
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,7 +20,7 @@ from nflkit.settings import Settings
 from nflkit.tables import splits
 from nflkit.tables.columns import column_values
 from nflkit.tables.datasets import Dataset
-from nflkit.terminal import progress_bar
+from nflkit.terminal import log, progress_bar
 from nflkit.training.rows import tokenise
 from nflkit.training.two_stages import Fit
 
@@ -29,7 +28,6 @@ _FOLDS = 5
 _TEXTS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1600, 2, 8  # the epochs that go through so many texts, within these bounds
 _BATCH = 16
 _RATE = 0.5  # as a share of the first stage's rates
-_log = logging.getLogger("nfl")
 
 
 def teach(
@@ -40,7 +38,7 @@ def teach(
     `remembered` gets each labelled text's logits from a model that never learnt it.
     """
     if trained.settings.method == "dfr":
-        _log.warning("dfr has no second stage, and is not judged on production rows, which its run may have learnt")
+        log.warning("dfr has no second stage, and is not judged on production rows, which its run may have learnt")
         return {}
     model, runtime, labelled = trained.model, trained.runtime, dataset.labelled_production
     truth = [example.label for example in labelled]
@@ -55,12 +53,12 @@ def teach(
     before, tested = predict(new.tokens), [recall_on_test()]
     after, folds = before.clone(), _folds(labelled, trained.settings)
     if len(labelled) < FEWEST_ROWS or len(set(truth)) < 2 or len(folds) < 2:
-        _log.warning(f"there is no second stage: it needs {FEWEST_ROWS} unrelated production rows, with two labels")
+        log.warning(f"there is no second stage: it needs {FEWEST_ROWS} unrelated production rows, with two labels")
         folds = []
     try:
         with progress_bar("second stage", len(folds), " folds") as bar:
             for fold in folds:
-                _learn(fit, trained, new, sorted(set(range(len(labelled))) - set(fold)), train_rows)
+                _learn(fit, trained, new, _outside(fold, labelled), train_rows)
                 after[fold] = predict([new.tokens[i] for i in fold])
                 model.load_state_dict(first_stage, strict=False)
                 bar.update()
@@ -87,6 +85,13 @@ def _folds(labelled: list[Example], settings: Settings) -> list[list[int]]:
         rest, fold = splits.split(rest, 1 / left, settings.seed, f"fold {left}")
         folds.append(fold)
     return [[example.number or 0 for example in fold] for fold in (*folds, rest) if fold]
+
+
+def _outside(fold: list[int], labelled: list[Example]) -> list[int]:
+    """The rows to learn before a fold is scored. A stock phrase can be in many groups, so its copies are left out."""
+    others = sorted(set(range(len(labelled))) - set(fold))
+    scored = splits.fingerprints([labelled[i] for i in fold])
+    return [i for i in others if splits.by_wording(labelled[i]) not in scored] or others
 
 
 def _learn(fit: Fit, trained: TextClassifier, new: Rows, chosen: list[int], old: Rows) -> None:

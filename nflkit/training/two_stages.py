@@ -4,7 +4,6 @@ Both were published with settings that were chosen on validation rows with group
 """
 
 import copy
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -20,10 +19,10 @@ from nflkit.metrics import recall_interval
 from nflkit.nfl import Classifier, parameter_penalty
 from nflkit.runs.json_files import STATE_FILE
 from nflkit.tables import splits
+from nflkit.terminal import log
 from nflkit.training.progress import Saving
 
 Fit = Callable[..., dict[str, Any]]  # train.py's `fit`
-_log = logging.getLogger("nfl")
 
 
 def fit_twice(fit: Fit, model: Classifier, rows: Rows, validation_rows: Rows, saving: Saving) -> dict[str, Any]:
@@ -39,11 +38,11 @@ def jtt(fit: Fit, model: Classifier, rows: Rows, validation_rows: Rows, saving: 
         predictions = runtime.map_texts(first.eval(), rows.tokens, "finding errors").argmax(1)
         del first
         if recall_interval(rows.labels.tolist(), predictions.tolist())[0] <= 1 / len(rows.labels.unique()):
-            _log.warning("JTT's first model is no better than chance, so its errors say nothing: raise --first-epochs")
+            log.warning("JTT's first model is no better than chance, so its errors say nothing: raise --first-epochs")
         folder.record["first_errors"] = (predictions != rows.labels).nonzero()[:, 0].tolist()
         runtime.processes.on_first(lambda: (folder.path / STATE_FILE).unlink())  # the second stage starts afresh
     errors = folder.record["first_errors"]
-    _log.info(f"the first model got {len(errors):,} training rows wrong, and each now counts {settings.upweight} times")
+    log.info(f"the first model got {len(errors):,} training rows wrong, and each now counts {settings.upweight} times")
     rows = rows._replace(by_epoch=[[*range(len(rows.tokens)), *errors * (settings.upweight - 1)]] * settings.epochs)
     return fit(model, rows, validation_rows, settings, runtime, saving) | {"jtt_errors": len(errors)}
 
@@ -62,7 +61,7 @@ def afr(fit: Fit, model: Classifier, rows: Rows, validation_rows: Rows, saving: 
     before = (last_layer(features).argmax(1) == labels).float().mean()
     refit(last_layer, features, labels, settings.gamma, settings.lam)
     if (after := (last_layer(features).argmax(1) == labels).float().mean()) < before - 0.2:
-        _log.warning(f"AFR lowered its own rows' accuracy from {before:.0%} to {after:.0%}: lower --gamma")
+        log.warning(f"AFR lowered its own rows' accuracy from {before:.0%} to {after:.0%}: lower --gamma")
     model.head.out_proj = runtime.place(last_layer)
     return details
 
