@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TextIO
 
-import torch
-
 from nflkit.errors import UserError
+from nflkit.runtime.devices import is_out_of_memory
 from nflkit.terminal import log, printable
 
 # A flag that takes several values may also be repeated, and then all its values count.
@@ -85,9 +84,13 @@ def _errors_of_one_line(parser: Parser) -> Iterator[None]:
     except KeyboardInterrupt as stop:
         parser.exit(130, f"{printable(str(stop)) or 'stopped'}\n")
     except RuntimeError as error:
-        if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # MPS has no class
+        if not is_out_of_memory(error):
             raise
-        less = "lower --batch-size or --max-length, " if "--batch-size" in parser.format_help() else ""
+        less = (
+            "lower --batch-size or --max-length, try --no-cuda-graphs, "
+            if "--batch-size" in parser.format_help()
+            else ""
+        )
         parser.error(f"the GPU is out of memory: {less}end other programs on it, or use --device cpu")
 
 

@@ -55,7 +55,7 @@ class Predictor:
 
     def _texts(self, given: Any, text_column: Any, pair_column: str | None) -> Iterable[Any]:
         is_one_pair = self.run.sides and isinstance(given, tuple) and all(isinstance(part, str) for part in given)
-        if isinstance(given, str) or is_one_pair:
+        if isinstance(given, str) or (is_one_pair and len(given) == 2):
             return [given]
         if is_texts_and_labels(given):  # as `fit` takes them
             if self.run.sides and all(isinstance(t, str) for t in given[0]):

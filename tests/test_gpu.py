@@ -231,6 +231,22 @@ def test_a_recording_that_runs_out_of_memory_leaves_the_training_whole(tiny, gpu
     assert len(begun) == recordings + 1 and "goes on without them" in caplog.text
 
 
+def test_a_step_that_lacks_the_recordings_memory_is_taken_again_without_them(tiny, gpu, monkeypatch, caplog):
+    clip, recorded, failed = torch.nn.utils.clip_grad_norm_, [], []
+
+    def failing(*args):
+        if torch.cuda.is_current_stream_capturing():
+            recorded.append(True)
+        elif recorded and not failed:
+            failed.append(True)
+            raise RuntimeError("CUDA error: out of memory")
+        return clip(*args)
+
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", failing)
+    assert_graphs_agree(tiny["roberta"], "nfl-cp", 1e-4 if REAL else 1e-6)
+    assert len(recorded) == len(failed) == 1 and "goes on without them" in caplog.text
+
+
 def test_two_processes_cancel_two_themes_with_no_graphs(flags):
     real_model(MINILM)
     themes = ("--debias", "theme:book,film", "theme:pan,cable")

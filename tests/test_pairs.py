@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 
 import nflkit
 from conftest import KINDS, MINILM, THINGS, metrics_of, real_model, reviews, write_csv
-from nflkit import Predictor, UserError, audit, predict, train
+from nflkit import Predictor, UserError, api, audit, predict, train
 from nflkit.models.checkpoint import open_model
-from nflkit.models.tokenization import tokenize
+from nflkit.models.tokenization import count_unknown, tokenize
+from nflkit.settings import reading
+from nflkit.tables import copies
+from nflkit.tables.datasets import load_dataset
 from readers import dataset_of, examples_of
 
 HEADER = ("premise", "hypothesis", "label")
@@ -188,3 +191,54 @@ def test_a_side_and_the_overlap_are_watched_and_cancelled_by_the_expert(tiny, fi
     assert run.evaluate(test)["groups"] == run.metrics["groups"]
     assert "not pairs" in refusal(train, *flags("nfl-f", "--debias", "pair:overlap"))
     assert "'side:premise'" in refusal(train, *flags("nfl-f", "--data", file, "--test", test, "--watch", "side:first"))
+
+
+def test_a_run_whose_second_column_is_called_text_never_swaps_a_pair(tiny):
+    rows = pairs(120, 0)
+    stance = write_csv("stance.csv", rows, ("topic", "text", "label"))
+    later, test = pairs(110, 1), pairs(30, 2)
+    production = [row[:2] for row in later] + [("how was it", "Same.")]
+    flags = {"text_column": "topic", "pair_column": "text", "test": test, "production": production}
+    dataset = load_dataset(reading(**api._with_sources(stance, None, flags)))
+    assert [row.input for row in dataset.test] == [row[:2] for row in test]
+    assert {row.input for row in dataset.production} <= set(production)
+    run = nflkit.fit(stance, text_column="topic", pair_column="text", model=tiny["bert"], epochs=1)
+    for header in (("text", "text_pair", "label"), HEADER):
+        results = Predictor(run)(Path(write_csv("new.csv", test, header)))
+        assert [(result["text"], result["text_pair"]) for result in results] == [row[:2] for row in test]
+
+
+def test_pairs_that_share_only_a_long_passage_are_no_copies():
+    passage = " ".join(f"word{letter}{other}" for letter in "abcdefgh" for other in "abcdefgh")
+    questions = ["who was it", "where did they go", "WHO was it?"]
+    assert copies.near_copies([(passage, question) for question in questions], 0.8) == [0, 1, 0]
+
+
+def test_runs_with_other_sides_are_judged_together(tiny, file, output):
+    own = nflkit.fit(file, model=tiny["bert"], epochs=1, debias="side:hypothesis", out="both")
+    nflkit.fit(file, model=tiny["bert"], epochs=1, text_column="hypothesis", out="one")
+    later = write_csv("later.csv", pairs(60, 5), HEADER)
+    found = json.loads(output(predict, "--run", "one", "--run", "both", "--data", later, "--evaluate", "--json"))
+    assert [bool(result["groups"]) for result in found] == [False, True]
+    with pytest.raises(UserError, match="takes pairs"):
+        nflkit.fit([row[1:] for row in pairs(60, 0)], method="dfr", run=own.folder)
+    with pytest.raises(UserError, match="a tuple for each pair"):
+        Predictor(own)(("a", "b", "c"))
+
+
+def test_a_pair_of_unknown_tokens_is_counted():
+    tokenizer = real_model(MINILM).tokenizer
+    tokens, _ = tokenize(tokenizer, [("🙂", "🙂"), ("🙂", "fine"), "🙂"], 20)
+    assert [count_unknown(tokenizer, [one]) for one in tokens] == [1, 0, 1]
+
+
+def test_each_side_has_its_figure_and_its_own_rows(tiny, output):
+    rows = [
+        (first, str(700 + i % 9 + 50 * (label == "same")), label) for i, (first, _, label) in enumerate(pairs(200, 0))
+    ]
+    numbers = write_csv("numbers.csv", rows, HEADER)
+    text = output(audit, numbers, "--model", tiny["bert"])
+    assert all(f"`{name}` alone gives" in text for name in ("side:premise", "side:hypothesis", "pair:overlap"))
+    found = nflkit.find_shortcuts(numbers, model=tiny["bert"])[0]
+    assert found["word"] == "side:hypothesis" and found["share"] == 1 and found["count"] <= 100
+    assert all(example["text"].isdigit() for example in found["examples"])

@@ -40,6 +40,8 @@ def evaluate_runs(
     ties = {feature: labels for one in reversed(remembered) for feature, labels in one.favoured.items()}
     planted = [plant.word for run in runs for plant in parse_plants(run.settings, run.labels)]
     named = [spelling for run in runs for spelling in (*run.settings.watch, *(run.settings.cancelled or ()))]
+    if len({run.sides for run in runs}) > 1:
+        named = [spelling for spelling in named if not spelling.startswith(("side:", "pair:"))]
     if form.data not in DEFAULT_PLANTS:  # it is opened only once, as it may be a pipe
         form = replace(form, data=Held.of(open_as_trained(form.data, form, runs[0].settings)[0], form.data))
 
@@ -49,14 +51,14 @@ def evaluate_runs(
             raise UserError(f"every row of {form.data} was trained on: judge the run on other rows")
         own, least = own._replace(favoured=ties | own.favoured), parse_threshold(threshold, run.labels)
         examiner = Examiner(replace(run.settings, watch=run.settings.watch + form.watch), run.labels, run.sides, own)
-        for_page = Examiner(replace(run.settings, watch=(*planted, *named, *form.watch)), run.labels, run.sides, own)
+        of_all = replace(run.settings, watch=(*planted, *named, *form.watch), cancelled={})
         model, unread = TextClassifier.of(run, runtime), Counter[str]()
         logits = model.logits([example.input for example in test], "testing", unread)
         warn_of_unread(unread, run.base.name, run.max_length)
         metrics = {"run": str(run.folder)} | examiner.judge(test, logits, least)
         metrics |= examiner.stress_tests(model, test, logits)
         name += f" ({'/'.join(run.folder.parts[-2:])})" if names.count(name) > 1 else ""
-        figures = [judged(for_page, test, logits, least)]
+        figures = [judged(Examiner(of_all, run.labels, run.sides, own), test, logits, least)]
         found.append(Evaluation(metrics, Result(name, str(form.data), [run.folder], figures, set(examiner.ways))))
     if report:
         write_report(report, found)

@@ -77,7 +77,8 @@ def count_unknown(tokenizer: Tokenizer, texts: Iterable[Tokens]) -> int:
     # SentencePiece puts its mark for a space before an unknown word.
     pieces = (getattr(tokenizer.model, "unk_token", None) or "<unk>", "[UNK]", "▁")
     unknown = {tokenizer.token_to_id(piece) for piece in pieces}
-    return sum(unknown.issuperset(tokens[1:-1].tolist()) for tokens in texts if tokens.ndim == 1)
+    all_ids = (tokens[:, 0].tolist() if tokens.ndim == 2 else tokens.tolist() for tokens in texts)
+    return sum(set(ids) - unknown <= {ids[0], ids[-1]} for ids in all_ids)
 
 
 def special_ids(tokenizer: Tokenizer) -> list[int]:

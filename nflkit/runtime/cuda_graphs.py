@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from nflkit.runtime.devices import is_out_of_memory
 from nflkit.terminal import log
 
 Step = Callable[[Any, Any], Tensor]  # takes a batch's inputs and targets, and gives its loss
@@ -29,6 +30,7 @@ class GraphedStep:
         self.rates = [torch.zeros((), device=runtime.device) for _ in optimizer.param_groups]
         self.recordings: dict[tuple[torch.Size, ...], _Recording] = {}
         self.memory = torch.cuda.graph_pool_handle()  # only one graph runs at a time, so they can share it
+        self.side_stream = torch.cuda.Stream()  # only one, as each stream keeps a workspace
         for group in optimizer.param_groups:
             group["capturable"] = True
 
@@ -40,10 +42,17 @@ class GraphedStep:
         if shapes not in self.recordings:
             is_large = not isinstance(inputs, Tensor) and inputs.ids.numel() > MOST_TOKENS
             may_record = self.may_record and not is_large and len(self.recordings) < MOST_SHAPES
-            loss = self._eager(inputs, targets, before_recording=may_record)
-            if may_record:
-                self._record(shapes, batch, inputs, targets)
-            return loss
+            try:
+                loss = self._eager(inputs, targets, before_recording=may_record)
+            except RuntimeError as error:
+                if not (self.recordings and is_out_of_memory(error)):
+                    raise
+            else:
+                if may_record:
+                    self._record(shapes, batch, inputs, targets)
+                return loss
+            self._give_up()  # the recordings hold the memory that this step lacked
+            return self._eager(inputs, targets, before_recording=False)
         recording = self.recordings[shapes]
         for recorded, tensor in zip(recording.batch, batch, strict=True):
             recorded.copy_(tensor)
@@ -56,13 +65,18 @@ class GraphedStep:
         try:
             with torch.cuda.graph(graph, pool=self.memory):
                 loss = self.step(inputs, targets)
-        except torch.OutOfMemoryError:
-            log.warning("the GPU has no memory for CUDA graphs, so training goes on without them")
-            self.optimizer.zero_grad()
-            self.recordings, self.may_record, self.runtime.graphs_recorded = {}, False, 0
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            self._give_up()
             return
         self.recordings[shapes] = _Recording(graph, batch, loss)
         self.runtime.graphs_recorded += 1
+
+    def _give_up(self) -> None:
+        log.warning("the GPU has no memory for CUDA graphs, so training goes on without them")
+        self.optimizer.zero_grad()
+        self.recordings, self.may_record, self.runtime.graphs_recorded = {}, False, 0
 
     def _eager(self, inputs: Any, targets: Any, before_recording: bool) -> Tensor:
         """A real step. Before recording, PyTorch needs one on a side stream, to set up the optimizer's state."""
@@ -70,9 +84,9 @@ class GraphedStep:
             warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
             if not before_recording:
                 return self.step(inputs, targets)
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                loss = self.step(inputs, targets)
-            torch.cuda.current_stream().wait_stream(side)
-            return loss
+            self.side_stream.wait_stream(torch.cuda.current_stream())
+            try:
+                with torch.cuda.stream(self.side_stream):
+                    return self.step(inputs, targets)
+            finally:
+                torch.cuda.current_stream().wait_stream(self.side_stream)

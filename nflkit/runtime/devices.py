@@ -47,6 +47,11 @@ def _check_kernels(number: int) -> None:
     )
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only PyTorch's own allocator raises a class for it. MPS, CUDA and cuBLAS say it in words."""
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search("out of memory|ALLOC_FAILED", str(error)))
+
+
 def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)  # from the A100 on

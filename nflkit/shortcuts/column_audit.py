@@ -28,11 +28,13 @@ def _alone(feature: Feature, kind: str, corpus: Corpus) -> tuple[Suspect, float]
     truth, chance = corpus.labels.tolist(), 1 / len(corpus.label_rows)
     predictions = cross_validated([feature], corpus.examples, len(corpus.label_rows))
     recall, (low, _) = mean_recall(truth, predictions), recall_interval(truth, predictions)
-    parts = [corpus.suspect("", kind, np.flatnonzero(held)) for held in feature.parts(corpus.examples).values()]
-    suspect = replace(max(parts, key=lambda part: part.strength), word=feature.spelling, rows=np.arange(len(truth)))
+    parts = feature.parts(corpus.examples).items()
+    leading = max((corpus.suspect(name, kind, np.flatnonzero(held)) for name, held in parts), key=lambda s: s.strength)
+    suspect = replace(leading, word=feature.spelling)
     suspect.score = (recall - chance) / max(1e-9, recall - low) * 1.96  # in standard errors
     suspect.reasons = [
-        f"Alone it gives a mean recall of {recall:.0%}, by cross-validation, where chance is {chance:.0%}."
+        f"Alone it gives a mean recall of {recall:.0%}, by cross-validation, where chance is {chance:.0%}.",
+        f"The rows and the share are those of {leading.word}.",
     ]
     return suspect, low - chance
 
@@ -91,12 +93,12 @@ def audit_pairs(corpus: Corpus, sides: Sequence[Side]) -> list[Suspect]:
         feature = parse_feature(spelling, sides)
         suspect, gain = _alone(feature, "side" if feature.side else "overlap", corpus)
         suspect.asks = gain > 0
-        if feature.side and suspect.asks:
-            words = [word for word in feature.side.counts if word[0].isalpha()]
+        words = {w: count for w, count in feature.side.counts.items() if w[0].isalnum()} if feature.side else {}
+        if words and suspect.asks:
             counts = torch.tensor(
-                [[feature.side.counts[word].get(c, 0) for c in range(len(corpus.label_rows))] for word in words]
+                [[count.get(c, 0) for c in range(len(corpus.label_rows))] for count in words.values()]
             )
             z = meaning.z_scores(counts, counts.sum(0) / counts.sum()).amax(1)
-            suspect.tokens = tuple(words[i] for i in z.argsort(descending=True, stable=True)[:5].tolist())
+            suspect.tokens = tuple([*words][i] for i in z.argsort(descending=True, stable=True)[:5].tolist())
         found.append(suspect)
     return found

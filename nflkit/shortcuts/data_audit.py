@@ -103,14 +103,14 @@ def audit(examples: Sequence[Example], dataset: Dataset, embeddings: Embeddings,
 def _without_copies(examples: Sequence[Example]) -> tuple[list[Example], list[str]]:
     """The longest row of each label in each family of near copies, since the others are no new evidence. And notes."""
     texts = [joined(example.input) for example in examples]
-    family = copies.families(len(texts), copies.near_pairs(texts, NEAR_COPY))
+    family = copies.near_copies([example.input for example in examples], NEAR_COPY)
     longest: dict[tuple[int, int], int] = {}
     for row in sorted(range(len(texts)), key=lambda row: -len(texts[row])):
         longest.setdefault((family[row], examples[row].label), row)
     notes = []
     if repeats := len(texts) - len(longest):
         notes.append(f"rows that repeat another row or a part of it were not counted: {repeats:,}")
-    same = (pair for pair in copies.equal_pairs(map(copies.wording, texts)))
+    same = copies.equal_pairs(map(copies.wording, texts))
     if conflicts := [
         f"{examples[b].number} and {examples[a].number}" for a, b in same if examples[a].label != examples[b].label
     ]:

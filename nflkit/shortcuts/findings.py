@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -64,27 +65,30 @@ def _finding(suspect: Suspect, found: Audit) -> dict[str, Any]:
     corpus, feature = found.corpus, parse_feature(suspect.word, found.sides)
     rows = np.flatnonzero(feature.holds(corpus.examples)) if feature.is_in_text else suspect.rows  # the exact count
     typical = [corpus.examples[row] for row in rows.tolist() if corpus.labels[row] == suspect.label]
+
+    def shown(examples: Sequence[Example]) -> list[dict[str, Any]]:
+        """Of a pair, only the text that has the feature."""
+        sides = [(e.first if feature.side and feature.side.is_first else e.text) for e in examples[:_EXAMPLES]]
+        texts = sides if feature.side or feature.is_in_text else [joined(e.input) for e in examples[:_EXAMPLES]]
+        return [{"row": example.number, "text": text} for example, text in zip(examples, texts, strict=False)]
+
     finding = {
         "word": suspect.word,
         "score": suspect.score,
         "label": found.labels[suspect.label],
         "count": len(rows),
-        "share": len(typical) / max(1, len(rows)) if feature.is_in_text else suspect.share,
+        "share": len(typical) / max(1, len(rows)),
         "kind": suspect.kind,
         "verdict": suspect.verdict,
         "reasons": suspect.reasons,
-        "examples": [{"row": example.number, "text": joined(example.input)} for example in typical[:_EXAMPLES]],
+        "examples": shown(typical),
         "production": None,
     }
     if found.production and not feature.has_values:
-        holders = [
-            e
-            for e, held in zip(found.production.examples, feature.holds(found.production.examples), strict=True)
-            if held
-        ]
+        holders = list(compress(found.production.examples, feature.holds(found.production.examples)))
         share = len(holders) / len(found.production.examples)
         finding["production"] = {"count": len(holders), "share": share, "change": suspect.change or "unknown"}
-        finding["production_examples"] = [{"row": e.number, "text": joined(e.input)} for e in holders[:_EXAMPLES]]
+        finding["production_examples"] = shown(holders)
     words = {"theme": theme_words(suspect.word), "side": list(suspect.tokens)}.get(suspect.kind)
     return finding if words is None else finding | {"words": words}
 

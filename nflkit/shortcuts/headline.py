@@ -29,6 +29,7 @@ def headline(report: Report) -> list[str]:
         sentences.append(f"Found {count}: {names}{', ...' if shortcuts[_NAMED:] else '.'}")
     if questions and not any(suspect.kind == "theme" for suspect in shortcuts):
         sentences.append(_question(questions, found))
+    sentences += [_alone(s) for s in found.suspects if s.kind in ("side", "overlap") and not s.asks]
     if report.classifier:
         relied = [s for s in report.suspects if s.reasons[0].startswith("The model relies") and not s.is_punctuation]
         sentences.append(
@@ -95,18 +96,16 @@ def asked(report: Report) -> list[Suspect]:
 
 def _question(questions: Sequence[Suspect], found: Audit) -> str:
     sentences = [_about([suspect for suspect in questions if suspect.kind == "theme"], found)]
-    for suspect in [suspect for suspect in questions if suspect.kind != "theme"][:2]:
-        words = (
-            f" Its most telling words are {', '.join(f'`{word}`' for word in suspect.tokens)}."
-            if suspect.tokens
-            else ""
-        )
-        alone = next((reason for reason in suspect.reasons if reason.startswith("Alone it")), "The model follows it.")
-        sentences.append(
-            alone.replace(" it", f" {_name(suspect)}", 1).replace(f"Alone {_name(suspect)}", f"{_name(suspect)} alone")
-            + words
-        )
+    sentences += map(_alone, [suspect for suspect in questions if suspect.kind != "theme"][:3])
     return " ".join([*filter(None, sentences), "Is that what the labels mean, or where the rows came from?"])
+
+
+def _alone(suspect: Suspect) -> str:
+    """How far a column, a side or the overlap gets a model by itself."""
+    figures = [reason.removeprefix("Alone it ") for reason in suspect.reasons if reason.startswith("Alone it ")]
+    sentence = f"{_name(suspect)} alone {figures[0]}" if figures else f"The model follows {_name(suspect)}."
+    words = ", ".join(f"`{word}`" for word in suspect.tokens)
+    return f"{sentence} Its most telling words are {words}." if words else sentence
 
 
 def _leaning(found: Audit) -> str:

@@ -59,6 +59,13 @@ def near_pairs(texts: Sequence[str], shared: float) -> Iterator[tuple[int, int]]
             yield row_of[longest_first[copy]], row_of[longest_first[source]]
 
 
+def near_copies(texts: Sequence[str | tuple[str, str]], shared: float) -> list[int]:
+    """For each row, the first of its near copies. Two pairs are copies only if both of their texts are."""
+    sides = zip(*((text,) if isinstance(text, str) else text for text in texts), strict=True)
+    by_side = [families(len(texts), near_pairs(side, shared)) for side in sides]
+    return [first for _, first in equal_pairs(zip(*by_side, strict=True))]
+
+
 def _runs(wordings: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """A hash of every run of words, and the number of the text that holds it."""
     id_of: dict[str, int] = defaultdict(count().__next__)

@@ -14,10 +14,11 @@ from nflkit.settings import Settings, each, reading
 from nflkit.tables import production, splits
 from nflkit.tables.columns import column_values
 from nflkit.tables.examples import NO_LABEL, read_examples
+from nflkit.tables.in_memory import IN_MEMORY
 from nflkit.tables.labels import find_label
 from nflkit.tables.other_formats import can_reopen, format_suffix
 from nflkit.tables.paper_datasets import load_paper_data
-from nflkit.tables.table import Table, open_table
+from nflkit.tables.table import Table, for_table, open_table
 from nflkit.terminal import listed, log
 from nflkit.text import clean_text
 
@@ -44,6 +45,8 @@ class Dataset:
 
     def read(self, table: Table, form: Settings, optional: bool = False) -> list[Example]:
         """More rows for this task. With `optional`, they need no labels."""
+        if str(table.path).startswith(IN_MEMORY):  # lists have no names for their columns
+            form = for_table(form, table)
         read = read_examples(table, form, self.labels, self.class_names, optional)
         check_pairs(bool(read.sides), bool(self.sides), table.path)
         return read.examples
@@ -51,7 +54,8 @@ class Dataset:
 
 def check_pairs(has_pairs: bool, needs_pairs: bool, source: object) -> None:
     if needs_pairs and not has_pairs:
-        raise UserError(f"the model takes pairs of texts, but {source} has single ones: see --pair-column")
+        cure = "give a file with both, whose second is the --pair-column, or in Python a tuple for each pair"
+        raise UserError(f"the model takes pairs of texts, but {source} has single ones: {cure}")
     if has_pairs and not needs_pairs:
         raise UserError(f"the model takes single texts, but {source} has pairs: choose one with --text-column")
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from nflkit.data import Example, sample
 from nflkit.errors import UserError
-from nflkit.settings import Settings, each
+from nflkit.settings import Settings
 from nflkit.tables import splits
 from nflkit.tables.columns import column_values, plain_name, text_names
 from nflkit.tables.examples import NO_LABEL
 from nflkit.tables.in_memory import IN_MEMORY
 from nflkit.tables.labels import find_label
 from nflkit.tables.other_formats import Lines, format_suffix
-from nflkit.tables.table import Held, Table, open_table
+from nflkit.tables.table import Held, Table, for_table, open_table
 from nflkit.terminal import log
 from nflkit.text import tokens_of
 from nflkit.thresholds import FEWEST_PRODUCTION, SAME_LANGUAGE
@@ -35,12 +35,9 @@ def how_to_read(table: Table, form: Settings, labels: Sequence[str], are_pairs: 
         return table, replace(form, text_column=table.columns[0], pair_column=None, label_column=None)
     if are_pairs and str(table.path).startswith(IN_MEMORY) and table.columns == ["text", "label"]:
         firsts, seconds = map(list, zip(*(values for _, values in table), strict=True))
-        if all(find_label(text, labels) is None for text in seconds):  # a tuple of two was taken for a labelled text
+        if 2 * sum(find_label(text, labels) is None for text in seconds) > len(seconds):  # they are pairs, unlabelled
             table = Table.of_columns(IN_MEMORY, {"text": firsts, "text_pair": seconds})
-    for name in ("text_column", "pair_column", "label_column"):
-        if (given := getattr(form, name)) != "none" and not all(map(table.find, each(given))):
-            form = replace(form, **{name: None})  # type: ignore[arg-type]
-    return table, form
+    return table, for_table(form, table)
 
 
 def new_rows(rows: Sequence[Example], train: Sequence[Example], labels: Sequence[str]) -> list[Example]:

@@ -130,8 +130,9 @@ def marked_sides(examples: Sequence[Example], given: str | None) -> dict[str, li
 def warn_of_near_copies(train: Sequence[Example], others: Sequence[Example], what: str) -> None:
     """Rows that the user set apart stay, as they may differ from a training text in just what matters."""
     seen = fingerprints(train)
-    texts = [joined(e.input) for e in (*train, *(e for e in others if by_wording(e) not in seen))]
-    family = copies.families(len(texts), copies.near_pairs(texts, NEAR_COPY))
+    family = copies.near_copies(
+        [e.input for e in (*train, *(e for e in others if by_wording(e) not in seen))], NEAR_COPY
+    )
     if near := sum(first < len(train) for first in family[len(train) :]):
         log.warning(f"{near:,} of the {what} are near copies of training texts, which may flatter the figures")
 

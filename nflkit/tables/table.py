@@ -207,11 +207,19 @@ def open_as_trained(source: str | Path, form: Settings, trained: Settings) -> tu
     if form.no_header != trained.no_header:  # a column's number is no name, nor its name a number
         return open_table(source, form), form
     table = open_table(source, replace(form, text_column=form.text_column or trained.text_column))
-    for setting in ("text_column", "pair_column", "label_column"):
-        own = getattr(trained, setting)
-        if own and not getattr(form, setting):
-            if own == "none" or all(map(table.find, each(own))):
-                form = replace(form, **{setting: own})
-            elif len(each(own)) > 1:
-                log.warning(f"the run learnt from the joined columns {listed(own)}, and {table.path} lacks one")
-    return table, form
+    own = for_table(trained, table)
+    names = {name: getattr(form, name) or getattr(own, name) for name in ("text_column", "pair_column", "label_column")}
+    return table, replace(form, **names)
+
+
+def for_table(trained: Settings, table: Table) -> Settings:
+    """The settings without the training file's column names that this table lacks, so that the usual ones are taken.
+
+    The names of the texts go together. One of them alone could make the second text of a pair its first.
+    """
+    first, pair = each(trained.text_column), () if trained.pair_column == "none" else each(trained.pair_column)
+    if not all(map(table.find, first + pair)):
+        if len(first) > 1:
+            log.warning(f"the run learnt from the joined columns {listed(first)}, and {table.path} lacks one")
+        trained = replace(trained, text_column=None, pair_column=None if pair else trained.pair_column)
+    return trained if all(map(table.find, each(trained.label_column))) else replace(trained, label_column=None)

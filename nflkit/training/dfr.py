@@ -14,7 +14,7 @@ from nflkit.runs import json_files, open_run
 from nflkit.runtime import Runtime
 from nflkit.settings import DATA_SETTINGS, FILE_SETTINGS, Settings, make_settings
 from nflkit.tables import splits
-from nflkit.tables.datasets import DEFAULT_PLANTS, Dataset
+from nflkit.tables.datasets import DEFAULT_PLANTS, Dataset, check_pairs
 from nflkit.tables.in_memory import IN_MEMORY
 from nflkit.tables.table import Held
 from nflkit.terminal import log
@@ -47,7 +47,9 @@ def as_its_run(settings: Settings) -> Settings:
 
 
 def check_rows(run: str, dataset: Dataset) -> None:
-    if json_files.read(Path(run), "run.json")["data_hash"] != dataset.digest:
+    record = json_files.read(Path(run), "run.json")
+    check_pairs(bool(dataset.sides), bool(record.get("sides")), "--data")
+    if record["data_hash"] != dataset.digest:
         message = f"these are not the training and test rows of {run}: make sure that it never saw the test rows"
         log.warning(message)
 

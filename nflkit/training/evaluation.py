@@ -41,7 +41,7 @@ def remember(examples: Sequence[Example], dataset: Dataset, settings: Settings) 
             column_values([*examples, *dataset.test], feature.name, must_exist=True)
             feature.parts(dataset.test)
     for spelling in (*(plant.word for plant in plants), *settings.watch):
-        if not spelling.startswith("side:") and not any(parse_feature(spelling, sides).holds(dataset.test)):
+        if not any(parse_feature(spelling, sides).holds(dataset.test)):
             log.warning(f"no test row holds {spelling!r}, so it has no group")
     ties = favoured_labels(features, examples, labels) | {plant.word: [labels[plant.label]] for plant in plants}
     seen = learnt_texts(examples, dataset, settings)
