@@ -25,11 +25,11 @@ from test_runs import stop_at
 @pytest.fixture(autouse=True)
 def _released_runs(_own_folders):
     shutil.copytree(ROOT / "tests/format-1", ".", dirs_exist_ok=True)
-    for later in ("format-2", "format-3"):
+    for later in ("format-2", "format-3", "format-4"):
         shutil.copytree(ROOT / "tests" / later, later)
 
 
-FORMATS = [Path(), Path("format-2"), Path("format-3")]
+FORMATS = [Path(), Path("format-2"), Path("format-3"), Path("format-4")]
 RUNS = [(runs, method) for runs in FORMATS for method in ("finetune", "nfl-pt", "dfr")]
 
 
@@ -42,6 +42,17 @@ def test_a_released_run_opens_whole(runs, method):
     for expected in json.loads(Path(runs, "predictions.json").read_text())[method]:
         (result,) = Predictor(runs / method, "cpu", "fp32")(expected["text"])
         assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
+
+
+def test_a_released_run_of_pairs_keeps_its_sides_its_texts_and_its_second_stage():
+    run = open_run("format-4/pairs")
+    assert (run.sides, run.settings.cancelled) == (("premise", "hypothesis"), {"side:hypothesis": "expert"})
+    assert len(run.remembered().production) == run.metrics["production"]["labelled"] == 24
+    for expected in json.loads(Path("format-4/predictions.json").read_text())["pairs"]:
+        (result,) = Predictor(run, "cpu", "fp32")((expected["text"], expected["text_pair"]))
+        assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
+    judged = run.evaluate("format-4/pairs.csv")  # of which only the held-out rows are left
+    assert (judged["confusion"], judged["groups"]) == (run.metrics["confusion"], run.metrics["groups"])
 
 
 COMMAND = "--method finetune --data rows.csv --plant book=positive --model base --epochs 4 --batch-size 8 --lr 0.05"
