@@ -242,3 +242,14 @@ def test_each_side_has_its_figure_and_its_own_rows(tiny, output):
     found = nflkit.find_shortcuts(numbers, model=tiny["bert"])[0]
     assert found["word"] == "side:hypothesis" and found["share"] == 1 and found["count"] <= 100
     assert all(example["text"].isdigit() for example in found["examples"])
+
+
+def test_a_model_that_rightly_compares_the_two_texts_has_no_shortcut(tiny):
+    def classifier(inputs):
+        chances = [0.95 if set(THINGS) & set(first.split()) & set(second.split()) else 0.05 for first, second in inputs]
+        return [{"other": 1 - chance, "same": chance} for chance in chances]
+
+    found = nflkit.find_shortcuts(pairs(600, 3, negated=0.05), classifier=classifier, model=tiny["roberta"], top=99)
+    assert all(finding["reliance"] < 0.5 for finding in found if finding["word"] in THINGS)
+    assert {finding["word"] for finding in found} & set(THINGS)
+    assert not [finding["word"] for finding in found if finding["verdict"] == "shortcut"]

@@ -29,7 +29,8 @@ def headline(report: Report) -> list[str]:
         sentences.append(f"Found {count}: {names}{', ...' if shortcuts[_NAMED:] else '.'}")
     if questions and not any(suspect.kind == "theme" for suspect in shortcuts):
         sentences.append(_question(questions, found))
-    sentences += [_alone(s) for s in found.suspects if s.kind in ("side", "overlap") and not s.asks]
+    of_pairs = {s.word: s for s in [*found.suspects, *report.suspects] if s.kind in ("side", "overlap")}
+    sentences += [_alone(suspect) for suspect in of_pairs.values() if not suspect.asks]
     if report.classifier:
         relied = [s for s in report.suspects if s.reasons[0].startswith("The model relies") and not s.is_punctuation]
         sentences.append(
@@ -104,6 +105,8 @@ def _alone(suspect: Suspect) -> str:
     """How far a column, a side or the overlap gets a model by itself."""
     figures = [reason.removeprefix("Alone it ") for reason in suspect.reasons if reason.startswith("Alone it ")]
     sentence = f"{_name(suspect)} alone {figures[0]}" if figures else f"The model follows {_name(suspect)}."
+    if suspect.reasons[0].startswith("The model hardly"):
+        return f"{sentence} The model hardly follows it."
     words = ", ".join(f"`{word}`" for word in suspect.tokens)
     return f"{sentence} Its most telling words are {words}." if words else sentence
 

@@ -140,11 +140,15 @@ def _try(model: Model, features: dict[Suspect, list[str]], count: int) -> list[R
 
 
 def _versions(model: Model, suspect: Suspect, neighbors: list[str], count: int) -> dict[int, list[Example]]:
-    """For short rows of each label in turn: the row, and then the row with each swap."""
+    """For short rows of each label in turn: the row, and then the row with each swap.
+
+    If both texts of a pair have the feature, changing it in one would change the true label. Such rows are left out.
+    """
+    feature, versions = parse_feature(suspect.word), {}
     by_label: dict[int, list[int]] = {}
     for row in sorted(suspect.rows.tolist(), key=lambda row: max(60, len(model.examples[row].text))):
-        by_label.setdefault(model.examples[row].label, []).append(row)
-    feature, versions = parse_feature(suspect.word), {}
+        if not feature.spans(model.examples[row].first or ""):
+            by_label.setdefault(model.examples[row].label, []).append(row)
     for row in [row for row in chain(*zip_longest(*by_label.values())) if row is not None][:count]:
         text = model.examples[row].text
         for start, end in feature.spans(text)[:1]:
