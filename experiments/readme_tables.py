@@ -17,6 +17,7 @@ from nflkit.tables.datasets import load_examples, parse_plants
 from study import Study, Table, among, spread
 
 _MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_FASTER = {"lr": 1e-4, "batch_size": 16}  # at the default rate, this small model hardly learns MultiNLI
 _PLANT = ("book=1", "movie=0")
 _MARKS = "'Fwd:' '[chat]' 'Sent from my tablet' 'Hello team,' 'Kind regards'"
 # {a case: its training file, its test file, the one where the shortcut is reversed or absent, and the feature}
@@ -87,7 +88,7 @@ def natural(study: Study) -> Table:
         files, cells = [study.files["files"] / "natural" / f"{case}_{part}.csv" for part in parts], []
         for system in systems:
             production = {"production": files[3:4], "labelled": files[3:]}.get(system)
-            options = {"lr": 1e-4, "batch_size": 16, "production": production}
+            options = _FASTER | {"production": production}
             runs = _runs(study, f"{case}/{system}", _spelt("auto" if production else system, ""), files, **options)
             cells.append(_cell(study, runs, files[2], "recall"))
         yield [case, *cells]
@@ -99,7 +100,7 @@ def pairs(study: Study) -> Table:
     for case in among(("mnli", "qqp"), study.data):
         files = [study.files["files"] / "pairs" / f"{case}_{part}.csv" for part in ("train", "test", "shifted")]
         feature = "side:hypothesis" if case == "mnli" else "pair:overlap"
-        given = {"model": _MODEL, "data": files[0], "test": files[1:], "watch": feature} | study.settings
+        given = {"model": _MODEL, "data": files[0], "test": files[1:], "watch": feature} | _FASTER | study.settings
         systems = [_spelt(name, feature) for name in names]
         found = compare_systems(given, systems, study.seeds, study.out / case, study.runtime)
         yield [
