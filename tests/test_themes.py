@@ -109,7 +109,9 @@ def test_a_column_is_asked_about_if_the_texts_reveal_it_and_votes_are_set_aside(
         rows.append((text, int(label == "positive"), place, usual if rng.random() < 0.9 else other, stars))
     file = write_csv("a.csv", rows, ("text", "label", "department", "rater", "stars"))
     found = {f["word"]: f for f in json.loads(output(audit, file, "--model", MINILM, "--json", "--top", 500))}
-    assert next(iter(found)) == "column:department" and "hardly reveals" in found["column:rater"]["reasons"][1]
+    assert next(iter(found)) == "column:department"
+    _, whose_rows, revealed = found["column:rater"]["reasons"]
+    assert "those of column:rater=" in whose_rows and "hardly reveals" in revealed
     assert not [word for word in found if "stars" in word] and "set aside: 'stars'" in caplog.text
     assert "--debias column:department --watch column:department" in output(audit, file, "--model", MINILM)
     assert "column:dep" not in output(audit, file, "--model", MINILM, "--ignore-column", "Department")
