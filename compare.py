@@ -1,9 +1,6 @@
-"""Train several systems with several seeds, and say which to use. `python compare.py --help` has examples.
+"""The toolkit's command. `python compare.py --help` has examples, and nflkit/commands/compare.py has its code."""
 
-Its code is in the package under another name, because `nflkit.compare` is the function that does the same.
-"""
-
-from nflkit.comparing.command import main
+from nflkit.commands.compare import main
 
 if __name__ == "__main__":
     main()

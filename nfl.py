@@ -1,89 +1,24 @@
-"""The classifier and the four NFL variants: what each trains and what it penalises (section 4 and Figure 2).
-
-method     trained             penalty
-finetune   encoder and head    none
-nfl-f      head                none
-nfl-co     encoder and head    Eq. 2, on the encoder's outputs
-nfl-cp     encoder and head    Eq. 3, on the encoder's parameters
-nfl-pt     prompts and head    none
+"""The classifier, the two penalties, and the variants of NFL (section 4 and Figure 2).
 
 M_θ is the encoder in training, and M_θ₀ is the pretrained one. Shapes are as in encoder.py, with C classes.
 """
 
 import copy
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nflkit.encoder import Batch, Encoder
+if TYPE_CHECKING:
+    from encoder import Batch, Encoder
 
-FROZEN_ENCODER = ("nfl-f", "nfl-pt")
 INIT_STD = 0.02
 
 
-class Head(nn.Module):
-    """RoBERTa's classification head. Without its dense layer it is as small as the head of P-tuning v2."""
-
-    def __init__(self, hidden: int, classes: int, dropout: float, dense: bool) -> None:
-        super().__init__()
-        self.dense = nn.Linear(hidden, hidden) if dense else None
-        self.out_proj = nn.Linear(hidden, classes)
-        self.dropout = nn.Dropout(dropout)
-        for module in self.modules():
-            if isinstance(module, nn.Linear):
-                nn.init.normal_(module.weight, std=INIT_STD)
-                nn.init.zeros_(module.bias)
-
-    def forward(self, features: Tensor) -> Tensor:
-        if self.dense is not None:
-            features = torch.tanh(self.dense(self.dropout(features)))
-        return self.out_proj(self.dropout(features))
-
-
-class Classifier(nn.Module):
-    """The paper's f: an encoder, and a head on its first token. Only what `method` trains requires a gradient."""
-
-    def __init__(
-        self,
-        encoder: Encoder,
-        classes: int,
-        method: str,
-        prompts: int = 40,
-        head: str = "roberta",
-        prompt_dropout: float = 0.0,
-    ) -> None:
-        super().__init__()
-        config = encoder.config
-        self.encoder = encoder.requires_grad_(method not in FROZEN_ENCODER)
-        make_head = getattr(encoder, "make_head", Head)  # only ModernBERT brings its own
-        self.head = make_head(config.hidden, classes, config.dropout, dense=head != "linear")
-        self.prompts: nn.Parameter | None = None
-        self.prompt_dropout = nn.Dropout(prompt_dropout)
-        if method == "nfl-pt":  # keys and values for every layer; encoder.attend puts them to use
-            shape = (config.layers, 2, config.heads, prompts, config.hidden // config.heads)
-            self.prompts = nn.Parameter(INIT_STD * torch.randn(shape))
-
-    def trained(self) -> dict[str, nn.Parameter]:
-        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
-
-    def copy_of_trained(self) -> dict[str, Tensor]:
-        return {name: parameter.detach().to("cpu", copy=True) for name, parameter in self.trained().items()}
-
-    def features(self, batch: Batch) -> Tensor:
-        """[N, D]: the encoder's output at each text's first token."""
-        prompts = None if self.prompts is None else self.prompt_dropout(self.prompts)
-        return self.encoder.features(batch, prompts)
-
-    def forward(self, inputs: Batch | Tensor) -> Tensor:
-        """Logits [N, C] for a batch of texts, or for their features if those are already known."""
-        features = inputs if isinstance(inputs, Tensor) else self.features(inputs)
-        with torch.autocast(features.device.type, enabled=False):  # the head is small, so it stays in fp32
-            return self.head(features.float())
-
-
-def output_penalty(hidden: Tensor, initial: Tensor, batch: Batch | Tensor) -> Tensor:
+def output_penalty(hidden: Tensor, initial: Tensor, batch: "Batch | Tensor") -> Tensor:
     """NFL-CO's penalty for each text, [N], from the last layers [R, W, D] of M_θ and of M_θ₀.
 
     With one text in each row, as transformers has them, give the attention mask in place of a Batch.
@@ -94,9 +29,17 @@ def output_penalty(hidden: Tensor, initial: Tensor, batch: Batch | Tensor) -> Te
         in_text = batch
     else:
         texts = torch.arange(len(batch.first), device=hidden.device)
-        in_text, distance = batch.segments.flatten() == texts[:, None], distance.flatten()  # [N, R·W] and [R·W]
-    # The authors' code takes the mean over tokens, where the paper prints the sum. Padding is in no text.
+        in_text = batch.segments.flatten() == texts[:, None]  # [N, R·W]; padding is in no text
+        distance = distance.flatten()
+    # The authors' code takes the mean over tokens, where the paper prints the sum.
     return (in_text * distance).sum(1) / in_text.sum(1)
+
+
+def parameter_penalty(weights: list[Tensor], initial: list[Tensor]) -> Tensor:
+    """NFL-CP's penalty, from the weights θ and their initial values θ₀."""
+    # Eq. 3:  Σ_i (θ^i − θ₀^i)²
+    squares = [F.mse_loss(now, then, reduction="sum") for now, then in zip(weights, initial, strict=True)]
+    return torch.stack(squares).sum()
 
 
 def constrained_weights(encoder: nn.Module) -> list[Tensor]:
@@ -104,47 +47,146 @@ def constrained_weights(encoder: nn.Module) -> list[Tensor]:
     return [weight for weight in encoder.parameters() if weight.dim() > 1]
 
 
+@dataclass(frozen=True)
+class Variant:
+    """A way to train. Its defaults override those of the preset in train.py. One with a penalty must give `lam`."""
+
+    summary: str
+    trains: Literal["encoder", "prompts", "head"]  # the head is always trained
+    defaults: dict[str, Any]  # for a few thousand rows
+    paper_defaults: dict[str, Any] | None = None  # with --preset paper these take their place
+    output_penalty: Callable[[Tensor, Tensor, "Batch"], Tensor] | None = None
+    parameter_penalty: Callable[[list[Tensor], list[Tensor]], Tensor] | None = None
+
+
+# Figure 2. The paper's epochs are in Appendix A, and its λ, `lam`, is in Appendix C.
+VARIANTS = {
+    "finetune": Variant("train everything: the baseline", trains="encoder", defaults={}),
+    "nfl-f": Variant(
+        "freeze the encoder",
+        trains="head",
+        defaults={"epochs": 50, "dropout": 0.0},
+        paper_defaults={"epochs": 20},
+    ),
+    "nfl-co": Variant(
+        "constrain the encoder's outputs",
+        trains="encoder",
+        output_penalty=output_penalty,
+        defaults={"lam": 10},
+        paper_defaults={"lam": 15_000},
+    ),
+    "nfl-cp": Variant(
+        "constrain the encoder's parameters",
+        trains="encoder",
+        parameter_penalty=parameter_penalty,
+        defaults={"lam": 1, "bias_lr": 1e-3},
+        paper_defaults={"lam": 15_000},
+    ),
+    "nfl-pt": Variant(
+        "freeze the encoder, and tune prompts",
+        trains="prompts",
+        # A fast head would take the shortcut before the prompts have learnt the task.
+        defaults={"lr": 1e-2, "head_lr": 1e-4, "batch_size": 8},
+        paper_defaults={"epochs": 100, "lr": 5e-3, "head_lr": 1e-3},  # the authors give no rates, so these are ours
+    ),
+}
+
+
+class Head(nn.Module):
+    """RoBERTa's classification head, the paper's C_φ."""
+
+    def __init__(self, hidden: int, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.dense = nn.Linear(hidden, hidden)
+        self.out_proj = nn.Linear(hidden, classes)
+        self.dropout = nn.Dropout(dropout)
+        for layer in (self.dense, self.out_proj):
+            nn.init.normal_(layer.weight, std=INIT_STD)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = torch.tanh(self.dense(self.dropout(features)))
+        return self.out_proj(self.dropout(features))
+
+
+class Classifier(nn.Module):
+    """The paper's f: an encoder, and a head on its first token. Only what the variant trains requires a gradient."""
+
+    def __init__(
+        self,
+        encoder: "Encoder",
+        classes: int,
+        method: str,
+        prompts: int = 40,
+        head: nn.Module | None = None,
+        prompt_dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        config = encoder.config
+        self.variant = VARIANTS[method]
+        self.encoder = encoder.requires_grad_(self.variant.trains == "encoder")
+        self.head = head or Head(config.hidden, classes, config.dropout)
+        self.prompts: nn.Parameter | None = None
+        self.prompt_dropout = nn.Dropout(prompt_dropout)
+        if self.variant.trains == "prompts":  # keys and values for every layer; encoder.attend puts them to use
+            shape = (config.layers, 2, config.heads, prompts, config.hidden // config.heads)
+            self.prompts = nn.Parameter(INIT_STD * torch.randn(shape))
+
+    def trained(self) -> dict[str, nn.Parameter]:
+        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+
+    def copy_of_trained(self) -> dict[str, Tensor]:
+        return {name: parameter.detach().clone() for name, parameter in self.trained().items()}
+
+    def current_prompts(self) -> Tensor | None:
+        return None if self.prompts is None else self.prompt_dropout(self.prompts)
+
+    def features(self, batch: "Batch") -> Tensor:
+        """[N, D]: the encoder's output at each text's first token."""
+        return self.encoder.features(batch, self.current_prompts())
+
+    def forward(self, inputs: "Batch | Tensor") -> Tensor:
+        """Logits [N, C] for a batch of texts, or for their features if those are already known."""
+        features = inputs if isinstance(inputs, Tensor) else self.features(inputs)
+        with torch.autocast(features.device.type, enabled=False):  # the head is small, so it stays in fp32
+            return self.head(features.float())
+
+
 class Targets(NamedTuple):
     labels: Tensor  # [N]
-    weights: Tensor  # [N] each text's share of the loss, normally 1 / N
-    offsets: Tensor  # [N, C] added to the logits; all zero unless --debias is given, which is not in the paper
+    weights: Tensor  # [N] each text's share of the loss: 1 / N in the paper
+    offsets: Tensor  # [N, C] added to the logits: 0 in the paper
 
 
 class Objective(nn.Module):
-    """A method's loss. Build it before training, because it remembers the encoder as M_θ₀."""
+    """A variant's loss. Build it before training, because it remembers the encoder as M_θ₀."""
 
-    def __init__(self, model: Classifier, method: str, lam: float, clip_penalty: bool) -> None:
-        """`lam` is the penalty's weight λ. `clip_penalty` is explained in train.py's step."""
+    def __init__(self, model: Classifier, lam: float) -> None:
         super().__init__()
-        self.model, self.lam, self.clip_penalty = model, lam, clip_penalty
-        # NFL-CO compares outputs with a frozen copy, which has no dropout.
-        self.frozen = copy.deepcopy(model.encoder).requires_grad_(False).eval() if method == "nfl-co" else None
-        # NFL-CP compares weights with their initial values. For the other methods both lists are empty.
-        self.weights = constrained_weights(model.encoder) if method == "nfl-cp" else []
-        self.initial = [weight.detach().clone() for weight in self.weights]
+        self.model = model
+        self.lam = lam
+        if model.variant.output_penalty:  # it compares outputs with those of a frozen copy, which has no dropout
+            self.frozen = copy.deepcopy(model.encoder).requires_grad_(False).eval()
+        if model.variant.parameter_penalty:
+            self.weights = constrained_weights(model.encoder)
+            self.initial = [weight.detach().clone() for weight in self.weights]
 
-    def forward(self, inputs: Batch | Tensor, targets: Targets) -> Tensor:
-        """The cross-entropy, plus λ times Eq. 2 for NFL-CO."""
-        penalty: Tensor | float = 0.0
-        if self.frozen is None or isinstance(inputs, Tensor):  # every method but NFL-CO
-            logits = self.model(inputs)
-        else:  # NFL-CO needs the output of every token, where the other methods need only the first
+    def forward(self, inputs: "Batch | Tensor", targets: Targets) -> Tensor:
+        """The cross-entropy, plus λ times any penalty on the outputs."""
+        model = self.model
+        penalties: Tensor | float = 0.0
+        if model.variant.output_penalty and not isinstance(inputs, Tensor):
+            # This needs the output of every token, where the other variants need only the first.
             initial = self.frozen(inputs)
-            hidden = self.model.encoder(inputs)
-            penalty = output_penalty(hidden, initial, inputs)
-            logits = self.model(self.model.encoder.pool(hidden, inputs))
+            hidden = model.encoder(inputs, model.current_prompts())
+            penalties = model.variant.output_penalty(hidden, initial, inputs)
+            logits = model(model.encoder.pool(hidden, inputs))
+        else:
+            logits = model(inputs)
         cross_entropy = F.cross_entropy(logits + targets.offsets, targets.labels, reduction="none")
-        return (targets.weights * (cross_entropy + self.lam * penalty)).sum()
+        return (targets.weights * (cross_entropy + self.lam * penalties)).sum()
 
-    @torch.no_grad()
     def add_parameter_penalty_gradient(self) -> None:
-        """NFL-CP's penalty. Its gradient is so simple that we add it ourselves, after `backward`."""
-        for weight, initial in zip(self.weights, self.initial, strict=True):
-            assert weight.grad is not None
-            # Eq. 3:  Σ_i (θ^i − θ₀^i)².  Weighted by λ, its gradient is 2λ(θ − θ₀).
-            weight.grad.add_(weight - initial, alpha=2 * self.lam)
-
-
-def parameter_penalty(weights: list[Tensor], initial: list[Tensor]) -> Tensor:
-    """The value of Eq. 3, to measure how far an encoder has drifted. Training needs only the gradient above."""
-    return torch.stack([(now - then).square().sum() for now, then in zip(weights, initial, strict=True)]).sum()
+        """Add the gradient of λ times any penalty on the parameters. train.py's step says why it is a separate call."""
+        if penalty := self.model.variant.parameter_penalty:
+            (self.lam * penalty(self.weights, self.initial)).backward()

@@ -1,11 +1,9 @@
-"""The one exception that a user can cure. Scripts print it as a single line and exit 2."""
+"""The one exception that a user can cure, which the reference defines, and imports of optional dependencies."""
 
 import importlib
 from types import ModuleType
 
-
-class UserError(Exception):
-    """A mistake in a flag, a file or the set-up. The message names the cause and the cure."""
+from nflkit.data import UserError as UserError
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

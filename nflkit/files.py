@@ -1,6 +1,5 @@
 """Our own files: writing one whole or not at all, reading tensors, and noticing damage."""
 
-import hashlib
 import math
 import os
 import pickle
@@ -75,15 +74,6 @@ def _copy_permissions(old: Path, new: Path) -> None:
             new.chmod(stat.S_IMODE(before.st_mode) & ~stat.S_IRWXG)
 
 
-def digest(*paths: Path) -> str:
-    """One hash of these files' contents."""
-    whole = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            whole.update(hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()
-
-
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
@@ -146,14 +136,3 @@ def check_values(place: Path | str, tensors: dict[str, Tensor], may_be_zero: boo
         # A model with one token type may add nothing for it.
         if low == high == 0 and tensor.dim() > 1 and "token_type" not in name and not may_be_zero:
             raise UserError(f"{place} is damaged, as the tensor {name} is all zeros: {_CURE}")
-
-
-def check_checkpoint(path: Path, stored: dict[str, Tensor], shapes: dict[str, torch.Size]) -> None:
-    """Refuse a checkpoint unless its encoder has exactly these tensors, and they are sound. It may have heads too."""
-    for name, shape in shapes.items():
-        if name not in stored or stored[name].shape != shape:
-            problem = f"is {list(stored[name].shape)}, not {list(shape)}" if name in stored else "is missing"
-            raise UserError(f"{path}: the tensor {name} {problem}: use a whole checkpoint")
-        check_values(path, {name: stored[name]})
-    if extra := [name for name in stored if name.startswith(("encoder.", "layers.")) and name not in shapes]:
-        raise UserError(f"{path}: config.json has no place for the tensor {extra[0]}: use a matching pair")

@@ -1,20 +1,31 @@
-"""Notes, progress bars, and tables and commands that are safe to print, whatever a user's data hold."""
+"""Notes, and names and commands that are safe to print, whatever a user's data hold."""
 
 import logging
-import os
 import re
 import shlex
 import sys
-import threading
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from tqdm import tqdm
+from nflkit.speed import log as log
 
-SPACE = "␣"
-log = logging.getLogger("nfl")  # takes every note and warning
+
+@contextmanager
+def each_note_once() -> Iterator[None]:
+    """For work that reads the same files several times, and would say the same of them."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_said = record.getMessage() in said
+        said.add(record.getMessage())
+        return not was_said
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 def command(script: str, *arguments: object) -> str:
@@ -36,11 +47,6 @@ def _quote_for_windows(argument: str) -> str:
     return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", argument).replace('"', '""') + '"'
 
 
-def printable(text: str) -> str:
-    """Spell out line breaks and control characters, so that a user's text cannot steer the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def shortened(text: str) -> str:
     """At most 40 characters, for a cell of a table."""
     return text if len(text) <= 40 else text[:37] + "..."
@@ -48,37 +54,3 @@ def shortened(text: str) -> str:
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
-
-
-def entry(token: str) -> str:
-    """A vocabulary entry with its spaces made visible, so that `film` and ` film` can be told apart."""
-    return printable(token.replace(" ", SPACE))
-
-
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
-def table(rows: Sequence[Sequence[object]]) -> str:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in cells
-    )
-
-
-class _Bar(tqdm):
-    monitor_interval = 0  # tqdm would start a thread in the host process
-
-
-_Bar.set_lock(threading.RLock())  # tqdm's own lock would fix the host's start method for multiprocessing
-
-
-def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
-    """A bar with the time left. It is shown when it has a description and the "nfl" logger shows notes."""
-    hidden = not description or not log.isEnabledFor(logging.INFO)
-    interval = 0.2 if os.isatty(2) else 30
-    return _Bar(
-        desc=description, total=total, initial=initial, unit=unit, disable=hidden, mininterval=interval, delay=1
-    )

@@ -3,7 +3,6 @@
 import re
 import sys
 import unicodedata
-from collections.abc import Sequence
 from functools import lru_cache
 
 from nflkit.errors import UserError
@@ -88,10 +87,16 @@ def word_pattern(text: str) -> re.Pattern[str]:
     return re.compile(f"{start}(?i:{pattern}{ending}){end}")  # ignoring case in the long ranges too would be slow
 
 
-def texts_with(word: str, texts: Sequence[str]) -> list[bool]:
-    """Which texts `word_pattern` finds the word in. Most ASCII texts are ruled out sooner by a plain search."""
-    search, part = word_pattern(word).search, max(re.findall("[a-z0-9]+", fold(word)), key=len, default="")
-    return [(not text.isascii() or part in text.lower()) and search(text) is not None for text in texts]
+@lru_cache(maxsize=1024)
+def _plain_part(word: str) -> str:
+    return max(re.findall("[a-z0-9]+", fold(word)), key=len, default="")
+
+
+def has_word(text: str, word: str) -> bool:
+    """Whether `word_pattern` finds the word. Most ASCII texts are ruled out sooner by a plain search."""
+    if text.isascii() and _plain_part(word) not in text.lower():
+        return False
+    return word_pattern(word).search(text) is not None
 
 
 def joined(text: str | tuple[str, str]) -> str:

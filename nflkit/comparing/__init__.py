@@ -1,1 +1,1 @@
-"""Comparing systems: training each with several seeds, judging them on the same rows, and saying which to use."""
+"""Several models on the same rows: finished runs on a file, or systems that are trained for it with several seeds."""

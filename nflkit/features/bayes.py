@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nflkit.runs.word_counts import WordCounts
+from nflkit.rows.word_counts import WordCounts
 
 
 class Bayes:
@@ -18,17 +18,18 @@ class Bayes:
     ) -> None:
         """If the counts are of these very rows, give their labels as `own`. Each row is then judged by the others."""
         self._place = {token: i for i, token in enumerate(counts)}
-        table = torch.zeros(len(counts), classes)
+        table = torch.zeros(max(1, len(counts)), classes)
         cells = [(i, label, n) for i, count in enumerate(counts.values()) for label, n in count.items()]
-        places, labels, numbers = torch.tensor(cells).T
+        places, labels, numbers = torch.from_numpy(np.array(cells, dtype=np.int64).reshape(-1, 3)).T
         table[places, labels] = numbers.float()
-        shares = (table.sum(0) / table.sum()).clamp(min=1e-9)
+        shares = (table.sum(0) / table.sum().clamp(min=1)).clamp(min=1e-9)
         self._evidence = (table / shares + 2).log()  # as if each token were also in two neutral rows
         self._without_own = ((table - 1).clamp(min=0) / shares + 2).log() - self._evidence
         bags = [sorted({self._place[token] for token in row if token in self._place}) for row in rows]
         self._ids = torch.from_numpy(np.fromiter((i for bag in bags for i in bag), np.int64))
         self._rows = torch.arange(len(bags)).repeat_interleave(torch.tensor([len(bag) for bag in bags]))
-        self._own, self._count = torch.tensor(own, dtype=torch.long), len(bags)
+        self._own = torch.tensor(own, dtype=torch.long)
+        self._count = len(bags)
         self._logits = self._sum(self._ids, self._rows)
 
     def _sum(self, ids: Tensor, rows: Tensor) -> Tensor:

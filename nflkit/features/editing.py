@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from nflkit.data import Example, shuffled
+from nflkit.data import shuffled
 from nflkit.features.features import Feature, length
+from nflkit.rows.row import Row
 from nflkit.text import UNSPACED
 from nflkit.thresholds import HEADING_WORDS, USUALLY
 
@@ -82,7 +83,7 @@ def _join(parts: list[str]) -> str:
     return "".join(spaced)
 
 
-def deal_anew(feature: Feature, examples: Sequence[Example], seed: int) -> list[str]:
+def shuffle_feature(feature: Feature, examples: Sequence[Row], seed: int) -> list[str]:
     """The texts, with the feature's occurrences moved to random rows. It is as frequent as before, but says nothing.
 
     If it nearly always ends a heading, as in `Ann wrote:`, the heading goes with it. Left behind, that would mark it.
@@ -90,8 +91,8 @@ def deal_anew(feature: Feature, examples: Sequence[Example], seed: int) -> list[
     endings = [_ends_a_heading(e.text, spans) for e in examples if (spans := feature.spans(e.text))]
     with_heading = sum(endings) >= USUALLY * len(endings)
     rests, pieces = zip(*(take_out(feature, example.text, with_heading) for example in examples), strict=True)
-    dealt = shuffled(pieces, seed, f"deal {feature.spelling}")
-    return [put_in(rest, some) for rest, some in zip(rests, dealt, strict=True)]
+    moved = shuffled(pieces, seed, f"deal {feature.spelling}")
+    return [put_in(rest, some) for rest, some in zip(rests, moved, strict=True)]
 
 
 def swap_themes(themes: Sequence[Feature], texts: Sequence[str], seed: int, purpose: str) -> list[str]:

@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nflkit.data import Example
 from nflkit.features.features import Feature, overlap
+from nflkit.rows import splits
+from nflkit.rows.row import Row
 
 
-def inputs_of(features: Sequence[Feature], examples: Sequence[Example]) -> Tensor:
+def inputs_of(features: Sequence[Feature], examples: Sequence[Row]) -> Tensor:
     """[N, F]: what the expert sees of each row."""
     columns = []
     for feature in features:
@@ -37,11 +38,11 @@ def minimise(loss: Callable[[], Tensor], parameters: Iterable[Tensor], steps: in
         optimizer.step(loss_with_gradient)
 
 
-def expert_logits(inputs: Tensor, labels: Tensor, fitted: slice | Tensor, classes: int) -> Tensor:
+def expert_logits(inputs: Tensor, labels: Tensor, fitted: slice | list[int], classes: int) -> Tensor:
     """[N, C]: a logistic regression's logits for all rows, less each label's log prior. It learns from `fitted`.
 
-    Added to a classifier's logits, they explain the features' tie to the label, so the classifier gains nothing by
-    learning it. The prior is left for the classifier to learn.
+    Added to a classifier's logits, they explain the features' correlation with the label, so the classifier gains
+    nothing by learning it. The prior is left for the classifier to learn.
     """
     weight, bias = torch.zeros(inputs.shape[1], classes, requires_grad=True), torch.zeros(classes, requires_grad=True)
     seen, truth = inputs[fitted], labels[fitted]
@@ -54,10 +55,12 @@ def expert_logits(inputs: Tensor, labels: Tensor, fitted: slice | Tensor, classe
     return (inputs @ weight + bias).detach() - (truth.bincount(minlength=classes).clamp(min=1) / len(truth)).log()
 
 
-def cross_validated(features: Sequence[Feature], examples: Sequence[Example], classes: int) -> list[int]:
+def cross_validated(features: Sequence[Feature], examples: Sequence[Row], classes: int) -> list[int]:
     """Each row's label by these features alone, from an expert that learnt from the other half of the rows."""
-    inputs, labels = inputs_of(features, examples), torch.tensor([example.label for example in examples])
-    is_even = torch.zeros(len(labels), dtype=torch.bool)
-    is_even[labels.argsort(stable=True)[::2]] = True
-    halves = [expert_logits(inputs, labels, half, classes).argmax(1) for half in (is_even, ~is_even)]
-    return torch.where(is_even, halves[1], halves[0]).tolist()
+    inputs = inputs_of(features, examples)
+    labels = torch.tensor([example.label for example in examples])
+    predictions = torch.zeros_like(labels)
+    for learnt, held_out in splits.folds(examples, 2, seed=0):
+        if learnt:
+            predictions[held_out] = expert_logits(inputs, labels, learnt, classes)[held_out].argmax(1)
+    return predictions.tolist()

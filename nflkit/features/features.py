@@ -15,7 +15,6 @@ pair:overlap                  whether the share of words that a pair has in comm
 """
 
 import re
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -23,14 +22,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nflkit.data import Example
 from nflkit.errors import UserError
 from nflkit.features.bayes import Bayes
 from nflkit.features.sentence_encoder import sentence_encoder
-from nflkit.runs.word_counts import WordCounts, count_bags
-from nflkit.tables.columns import column_values, plain_name, plain_value
+from nflkit.rows import splits
+from nflkit.rows.row import Row, column_values
+from nflkit.rows.word_counts import WordCounts, count_bags
+from nflkit.tables.columns import plain_name, plain_value
 from nflkit.terminal import listed
-from nflkit.text import FORMS, UNSPACED, WORD, fold, texts_with, tokens_of, word_pattern
+from nflkit.text import FORMS, UNSPACED, WORD, fold, tokens_of, word_pattern
 
 MOST_GROUPS = 200  # values of a column
 _FOLDS = 5
@@ -47,27 +47,22 @@ class Side(NamedTuple):
     labels: Sequence[str]
     is_of_these_rows: bool = False  # whether it will be asked about the very rows that were counted
 
-    def logits(self, examples: Sequence[Example]) -> Tensor:
+    def logits(self, examples: Sequence[Row]) -> Tensor:
         """[N, C]: what this side says alone. No row is judged by counts that include it."""
         bags = [set(tokens_of((example.first or "") if self.is_first else example.text)) for example in examples]
         if not self.is_of_these_rows:
             return Bayes(self.counts, len(self.labels), bags).logits()
         logits = torch.empty(len(bags), len(self.labels))
-        # Pairs that share their first text are in one fold, as they give each other away. A few topics cannot be.
-        firsts = [example.first or "" for example in examples]
-        keys = firsts if len(set(firsts)) > len(firsts) / 10 else [example.text for example in examples]
-        folds = [zlib.crc32(key.encode()) % _FOLDS for key in keys]
-        for one in set(folds):
-            inside = [row for row, other in enumerate(folds) if other == one]
-            others = [row for row, other in enumerate(folds) if other != one] or inside
-            counts = count_bags((bags[row] for row in others), (examples[row].label for row in others))
-            logits[inside] = Bayes(counts, len(self.labels), [bags[row] for row in inside]).logits()
+        for learnt, held_out in splits.folds(examples, _FOLDS, seed=0):
+            counts = count_bags((bags[row] for row in learnt), (examples[row].label for row in learnt))
+            logits[held_out] = Bayes(counts, len(self.labels), [bags[row] for row in held_out]).logits()
         return logits
 
 
-def sides_of(examples: Sequence[Example], names: Sequence[str], labels: Sequence[str]) -> list[Side]:
+def sides_of(examples: Sequence[Row], names: Sequence[str], labels: Sequence[str]) -> list[Side]:
     """Both sides of these training rows, or none if they are not pairs."""
-    texts, truth = ([e.first or "" for e in examples], [e.text for e in examples]), [e.label for e in examples]
+    texts = ([example.first or "" for example in examples], [example.text for example in examples])
+    truth = [example.label for example in examples]
     counts = (count_bags((set(tokens_of(text)) for text in side), truth) for side in texts)
     return [Side(name, i == 0, next(counts), labels, is_of_these_rows=True) for i, name in enumerate(names)]
 
@@ -97,6 +92,10 @@ class Feature:
         """Whether it says where a row came from, as a theme or a whole column does."""
         return self.has_values or self.kind == "theme"
 
+    def covers(self, part: str) -> bool:
+        """Whether this is the spelling of the feature, or of one of its values."""
+        return part == self.spelling or (self.has_values and part.startswith(f"{self.spelling}="))
+
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where the feature stands in a text. A column or a length stands nowhere."""
         if self.words:
@@ -106,16 +105,16 @@ class Feature:
         except KeyboardInterrupt as stop:  # some regular expressions take for ever on some texts
             raise KeyboardInterrupt(f"stopped while searching the texts for {self.spelling}") from stop
 
-    def values(self, examples: Sequence[Example]) -> Sequence[str | None]:
+    def values(self, examples: Sequence[Row]) -> Sequence[str | None]:
         if self.side:
             return [plain_value(self.side.labels[i]) for i in self.side.logits(examples).argmax(1).tolist()]
         if self.kind == "pair":
             return [("low", "medium", "high", "high")[int(3 * overlap(example))] for example in examples]
         return column_values(examples, self.name)
 
-    def holds(self, examples: Sequence[Example]) -> list[bool]:
+    def holds(self, examples: Sequence[Row]) -> list[bool]:
         if self.kind == "literal":
-            return texts_with(self.spelling, [example.text for example in examples])
+            return [example.holds(self.spelling) for example in examples]
         if self.kind == "length":
             return [length(example.text) > int(self.name) for example in examples]
         if self.words:
@@ -124,7 +123,7 @@ class Feature:
             return [bool(self.spans(example.text)) for example in examples]
         return [value is not None and self.value in (None, value) for value in self.values(examples)]
 
-    def parts(self, examples: Sequence[Example]) -> dict[str, list[bool]]:
+    def parts(self, examples: Sequence[Row]) -> dict[str, list[bool]]:
         """Which rows hold it, by its spelling. If it has values, which rows hold each of them."""
         values = self.values(examples) if self.has_values else []
         present = sorted({value for value in values if value is not None})
@@ -139,7 +138,7 @@ def length(text: str) -> int:
     return len((text if text.isascii() else _UNSPACED_CHARACTER.sub(" x ", text)).split())
 
 
-def overlap(pair: Example) -> float:
+def overlap(pair: Row) -> float:
     """Of the words in either text, the share that is in both."""
     first, second = (
         {token for token in tokens_of(text) if token[0].isalnum()} for text in (pair.first or "", pair.text)
@@ -158,7 +157,10 @@ def parse_feature(spelling: str, sides: Sequence[Side] = ()) -> Feature:
     if not spelling.startswith(_PREFIXES):
         return Feature(spelling, "literal", word_pattern(spelling))
     if kind in ("column", "side", "pair"):
-        name, equals, value = (part.strip() for part in rest.partition("="))
+        whole_names = [side.name for side in sides if kind == "side" and rest.startswith(side.name)]  # may hold = too
+        cut = max(map(len, whole_names), default=0)
+        name, equals, value = rest[cut:].partition("=")
+        name = (rest[:cut] + name).strip()
         feature = Feature(spelling, kind, name=name, value=plain_value(value) if equals else None)
         side = next((side for side in sides if plain_name(side.name) == plain_name(name)), None)
         if kind == "column" and not name:

@@ -11,16 +11,18 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
+from nflkit import speed
 from nflkit.encoder import Batch
 from nflkit.models.checkpoint import open_model
 from nflkit.models.tokenization import tokenize
-from nflkit.runtime import Runtime, vocabulary_cache
+from nflkit.runtime import Runtime
 from nflkit.text import MAX_TEXT
 from nflkit.thresholds import ALIKE
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"  # the thresholds on meanings were set with these weights
 _MOST_TOKENS = 64
+_EXACT = Runtime("cpu", "fp32")  # for words, so that a theme matches the same ones on every machine
 
 
 class SentenceEncoder:
@@ -28,23 +30,26 @@ class SentenceEncoder:
 
     def __init__(self) -> None:
         self._base = open_model(MODEL, REVISION)
-        self._encoder = self._base.encoder().requires_grad_(False)
+        self._encoders = {str(_EXACT): self._base.encoder().requires_grad_(False)}  # by device and precision
         self.words = sorted(word for word in self._base.tokenizer.get_vocab() if re.fullmatch("[a-z]{2,}", word))
         self.place = {word: i for i, word in enumerate(self.words)}
-        key = vocabulary_cache.identity(self._encoder, "words alone", self.words)
-        table = vocabulary_cache.cached(key, lambda: self.texts(self.words, "encoding words for themes"))
+        key = speed.identity(self._encoders[str(_EXACT)], "words alone", self.words)
+        table = speed.cached(key, lambda: self.texts(self.words, _EXACT, "encoding words for themes"))
         self._centre = table.mean(0)  # all lone words have much in common, which says nothing of any one
         self.table = F.normalize(table - self._centre)
 
-    def texts(self, texts: Sequence[str], description: str = "") -> Tensor:
+    def texts(self, texts: Sequence[str], runtime: Runtime = _EXACT, description: str = "") -> Tensor:
         """[N, D]: the mean of each text's last layer, at unit length.
 
         Of a long text, only the tokens that are rarest among these texts are read. They say what it is about, wherever
         they stand, while a notice that every text has says nothing.
         """
+        if str(runtime) not in self._encoders:
+            self._encoders[str(runtime)] = self._base.encoder()
+            runtime.for_prediction(self._encoders[str(runtime)])
 
         def sum_of_tokens(batch: Batch) -> Tensor:
-            hidden = self._encoder(batch).flatten(0, 1)
+            hidden = self._encoders[str(runtime)](batch).flatten(0, 1).float()
             sums = hidden.new_zeros(len(batch.first) + 1, hidden.shape[1])  # the last row is the padding's
             return sums.index_add(0, batch.segments.flatten(), hidden)[:-1]
 
@@ -52,7 +57,7 @@ class SentenceEncoder:
         holders = np.bincount(np.concatenate([np.unique(ids) for ids in tokens]))
         holders[self._base.tokenizer.encode("").ids] = 0  # the opening and closing tokens always stay
         tokens = [ids[np.sort(np.argsort(holders[ids], kind="stable")[:_MOST_TOKENS])] for ids in tokens]
-        return F.normalize(Runtime("cpu", "fp32").map_texts(sum_of_tokens, tokens, description))
+        return F.normalize(runtime.map_texts(sum_of_tokens, tokens, description))
 
     def vectors(self, words: Sequence[str]) -> Tensor:
         """[N, D]: the vectors of any words or short phrases, comparable with the table's."""
@@ -88,6 +93,6 @@ def sentence_encoder() -> SentenceEncoder:
 
 
 @lru_cache(maxsize=4)
-def row_vectors(texts: tuple[str, ...]) -> Tensor:
+def row_vectors(texts: tuple[str, ...], runtime: Runtime) -> Tensor:
     """The vectors of a file's rows. The audit, the groups and the next seed often ask for the same ones."""
-    return sentence_encoder().texts(texts, "reading rows for themes")
+    return sentence_encoder().texts(texts, runtime, "reading rows for themes")

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nflkit.data import Example
 from nflkit.features.features import Feature, theme_words
 from nflkit.features.sentence_encoder import row_vectors, sentence_encoder
+from nflkit.rows.row import Row
+from nflkit.runtime import Runtime
 from nflkit.thresholds import DECIDES, UNCLEAR
 
 
@@ -45,10 +46,11 @@ def decide_the_label(sources: Tensor, labels: Tensor) -> bool:
     return len(favoured.unique()) == len(favoured) > 1 and bool(recalls.mean() >= DECIDES)
 
 
-def rival_sources(themes: Sequence[Feature], examples: Sequence[Example]) -> list[int | None]:
+def rival_sources(themes: Sequence[Feature], examples: Sequence[Row], runtime: Runtime) -> list[int | None]:
     """If the themes are sources that decide the label, each row's. Else an empty list."""
     if len(themes) < 2:
         return []
-    vectors, labels = row_vectors(tuple(e.text for e in examples)), torch.tensor([e.label for e in examples])
+    vectors = row_vectors(tuple(example.text for example in examples), runtime)
+    labels = torch.tensor([example.label for example in examples])
     sources = sort_into_sources(vectors, centres_of([theme.spelling for theme in themes]), labels)
     return [None if source < 0 else source for source in sources.tolist()] if decide_the_label(sources, labels) else []

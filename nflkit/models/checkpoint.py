@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer
+from torch import Tensor
 
-from nflkit.encoder import Config, Encoder
+from nflkit import encoder
+from nflkit.encoder import Encoder, digest
 from nflkit.errors import UserError
-from nflkit.files import digest
+from nflkit.files import check_values, read_tensors
 from nflkit.models.checkpoint_files import fetch, find, locate, read_config, weight_files
 from nflkit.models.configs import KINDS, encoder_config
 from nflkit.models.deberta import Deberta
@@ -20,36 +21,31 @@ _NETWORKS: dict[str, type[Encoder]] = {"deberta": Deberta, "modernbert": ModernB
 
 
 @dataclass(frozen=True)
-class Pretrained:
-    """M_θ₀, as `open_model` finds it. Its weights are fetched only when asked for."""
+class Pretrained(encoder.Pretrained):
+    """The reference's M_θ₀, for every family and every form of checkpoint. Its weights are fetched when asked for."""
 
-    name: str  # on the Hub, or an absolute path
-    revision: str  # the Hub's commit, or the hash of a folder's files
     hub_config: dict[str, Any]
-    config: Config
-    tokenizer: Tokenizer
 
-    @property
-    def kind(self) -> str:
-        return KINDS[self.hub_config["model_type"]]
-
-    @property
-    def usual_length(self) -> int:
-        """How many tokens of a text are read, unless --max-length says otherwise."""
-        return min(512, self.config.max_length)
+    def tensors(self) -> dict[str, Tensor]:
+        """All that the checkpoint holds, with any head."""
+        stored: dict[str, Tensor] = {}
+        for file in weight_files(self.name, self.revision):
+            stored |= read_tensors(file)
+        return stored
 
     def encoder(self, dropout: float = 0.1) -> Encoder:
         """A fresh copy in eval mode. Every tensor comes from the checkpoint, or this fails."""
-        files = weight_files(self.name, self.revision)
-        return _NETWORKS.get(self.kind, Encoder).from_pretrained(replace(self.config, dropout=dropout), *files)
+        network = _NETWORKS.get(self.kind, Encoder)
+        found = network.from_tensors(replace(self.config, dropout=dropout), self.tensors())
+        check_values(self.name, {network.hub_name(name): tensor for name, tensor in found.state_dict().items()})
+        return found
 
     def stored_name(self, name: str) -> str:
-        """A classifier tensor's name in a run folder: the Hub's, so that renaming our modules breaks no run."""
         part, _, rest = name.partition(".")
-        if part == "encoder":
-            prefix = "model" if self.kind == "modernbert" else self.kind
-            return f"{prefix}.{_NETWORKS.get(self.kind, Encoder).hub_name(rest)}"
-        return f"classifier.{rest}" if part == "head" else name
+        if part != "encoder":
+            return super().stored_name(name)
+        prefix = "model" if self.kind == "modernbert" else self.kind
+        return f"{prefix}.{_NETWORKS.get(self.kind, Encoder).hub_name(rest)}"
 
 
 def open_model(name: str, revision: str | None = None, ignored_tokenizer_options: Sequence[str] = ()) -> Pretrained:
@@ -72,4 +68,4 @@ def open_model(name: str, revision: str | None = None, ignored_tokenizer_options
     tokenizer = open_tokenizer(name, revision, ignored_tokenizer_options)
     if tokenizer.get_vocab_size() > config.vocabulary or len(tokenizer.encode("").ids) != 2:
         raise UserError(f"{name}: the tokenizer does not fit the model: use the one it was trained with")
-    return Pretrained(name, revision, hub_config, config, tokenizer)
+    return Pretrained(name, revision, KINDS[hub_config["model_type"]], config, tokenizer, hub_config)

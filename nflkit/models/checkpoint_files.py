@@ -93,7 +93,7 @@ def locate(name: str) -> str:
         return name
     folder = (path if path.is_dir() else path.parent).resolve()  # a file in the Hub's cache is a link out of its folder
     if (folder / "run.json").exists():
-        raise UserError(f"{name} is a run, not a pretrained model: give it to --run, or export it with predict.py")
+        raise UserError(f"{name} is a run, not a pretrained model: to go on from it, give it to train.py as --from")
     if path.is_dir() or path.name == "config.json":
         return str(folder)
     if not path.name.endswith((".safetensors", ".bin", ".index.json")):

@@ -49,18 +49,7 @@ def encoder_config(name: str, hub: dict[str, Any]) -> Config:
     for key, (default, needed) in required.items():
         if hub.get(key, default) != needed:
             raise _unsupported(name, hub, key, hub.get(key, default))
-    first_position = hub.get("pad_token_id", 1) + 1 if kind == "roberta" else 0
-    config = Config(
-        vocabulary=hub["vocab_size"],
-        hidden=hub["hidden_size"],
-        layers=hub["num_hidden_layers"],
-        heads=hub["num_attention_heads"],
-        intermediate=hub["intermediate_size"],
-        max_length=hub["max_position_embeddings"] - first_position,
-        first_position=first_position,
-        token_types=hub.get("type_vocab_size", 2),
-        eps=hub.get("layer_norm_eps", 1e-7 if kind == "deberta" else 1e-12),
-    )
+    config = Config.from_hub({"layer_norm_eps": 1e-7} | hub if kind == "deberta" else hub)
     if kind == "deberta":
         return _deberta(name, hub, config)
     return _modernbert(name, hub, config) if kind == "modernbert" else config

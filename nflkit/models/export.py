@@ -9,26 +9,16 @@ from torch import Tensor
 
 from nflkit.files import write_tensors
 from nflkit.models.checkpoint import Pretrained
+from nflkit.models.heads import HEAD_NAMES
 from nflkit.models.tokenizer_files import special_tokens
 from nflkit.text import NO_BREAK_SPACE
 
 _CLASS_STEMS = {"roberta": "Roberta", "xlm-roberta": "XLMRoberta", "bert": "Bert", "deberta-v2": "DebertaV2"}
 _CLASS_STEMS |= {"modernbert": "ModernBert"}
-# {the start of a head tensor's name in a run folder: that in transformers}. BERT's pooler is our dense layer.
-_HEAD_NAMES = {
-    "roberta": {},
-    "bert": {"classifier.dense": "bert.pooler.dense", "classifier.out_proj": "classifier"},
-    "deberta": {"classifier.dense": "pooler.dense", "classifier.out_proj": "classifier"},
-    "modernbert": {
-        "classifier.dense": "head.dense",
-        "classifier.norm": "head.norm",
-        "classifier.out_proj": "classifier",
-    },
-}
 
 
 def write_for_transformers(
-    folder: Path, base: Pretrained, tensors: dict[str, Tensor], labels: list[str], max_length: int
+    folder: Path, base: Pretrained, tensors: dict[str, Tensor], labels: list[str], max_length: int, head: str
 ) -> None:
     """A `...ForSequenceClassification` folder, from all of a classifier's tensors under the Hub's names."""
     stem = _CLASS_STEMS[base.hub_config["model_type"]]
@@ -41,15 +31,16 @@ def write_for_transformers(
         "id2label": dict(enumerate(labels)),
         "label2id": {label: i for i, label in enumerate(labels)},
     }
-    for ours, theirs in _HEAD_NAMES[base.kind].items():
+    for ours, theirs in HEAD_NAMES[base.kind].items():
         tensors = {name.replace(ours, theirs): tensor for name, tensor in tensors.items()}
     if base.kind == "modernbert":  # classifier_pooling stays, since we pool as it says
         config |= {"classifier_activation": "gelu", "classifier_bias": False}
     if base.kind == "deberta":
-        config |= {"pooler_hidden_act": "tanh", "pooler_hidden_size": base.config.hidden}
+        config |= {"pooler_hidden_act": "gelu" if head == "gelu" else "tanh", "pooler_hidden_size": base.config.hidden}
+    types = ["token_type_ids"] if base.config.token_types > 1 else []
     tokenizer_config = special_tokens(base.name, base.revision, base.tokenizer) | {
         "tokenizer_class": "PreTrainedTokenizerFast",  # tokenizer.json exactly as it is
-        "model_input_names": ["input_ids", *["token_type_ids"] * (base.config.token_types > 1), "attention_mask"],
+        "model_input_names": ["input_ids", *types, "attention_mask"],
         "model_max_length": max_length,
         "truncation_side": (base.tokenizer.truncation or {}).get("direction", "right"),
         "pad_token": base.tokenizer.id_to_token(config.get("pad_token_id", int(base.kind == "roberta"))),

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nflkit.encoder import Batch, Config, Embeddings, Encoder, attend, select
-from nflkit.nfl import INIT_STD, Head
+from nflkit.nfl import INIT_STD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +97,7 @@ class _Layer(nn.Module):
         return x + self.feed_forward(self.feed_forward_norm(x))
 
 
-class _NormalisedHead(nn.Module):
+class NormalisedHead(nn.Module):
     """The head of ModernBertForSequenceClassification, with GELU and a LayerNorm where RoBERTa's has tanh."""
 
     def __init__(self, hidden: int, classes: int, dropout: float, eps: float) -> None:
@@ -115,7 +115,7 @@ class _NormalisedHead(nn.Module):
 
 
 class ModernBert(Encoder):
-    """It has its own pooling, and a head that nfl.Classifier takes in place of RoBERTa's."""
+    """It has its own pooling."""
 
     config: ModernBertConfig
     HUB_NAMES = {
@@ -161,8 +161,3 @@ class ModernBert(Encoder):
 
     def features(self, batch: Batch, prompts: Tensor | None = None) -> Tensor:
         return self.pool(self(batch, prompts), batch)
-
-    def make_head(self, hidden: int, classes: int, dropout: float, dense: bool) -> nn.Module:
-        if not dense:
-            return Head(hidden, classes, dropout, dense=False)
-        return _NormalisedHead(hidden, classes, dropout, self.config.eps)

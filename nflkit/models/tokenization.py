@@ -1,4 +1,4 @@
-"""Turning texts into ids, and ids into readable entries."""
+"""Turning texts into ids. Unlike the reference, it takes pairs, and counts what a model cannot read."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
-from nflkit.data import Tokens
+from nflkit.encoder import Tokens
 from nflkit.errors import UserError
+from nflkit.rows.row import Text
 from nflkit.terminal import log
 from nflkit.text import joined
 
-Text = str | tuple[str, str]  # a text, or a pair of them
 _TEXTS_AT_ONCE = 1024
 _CHARACTERS_AT_ONCE = 1_000_000
 
@@ -79,13 +79,3 @@ def count_unknown(tokenizer: Tokenizer, texts: Iterable[Tokens]) -> int:
     unknown = {tokenizer.token_to_id(piece) for piece in pieces}
     all_ids = (tokens[:, 0].tolist() if tokens.ndim == 2 else tokens.tolist() for tokens in texts)
     return sum(set(ids) - unknown <= {ids[0], ids[-1]} for ids in all_ids)
-
-
-def special_ids(tokenizer: Tokenizer) -> list[int]:
-    return [i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special]
-
-
-def entry_text(tokenizer: Tokenizer, entry: int) -> str:
-    """A vocabulary entry decoded, its leading space kept."""
-    piece = tokenizer.id_to_token(entry) or ""
-    return piece.replace("▁", " ") if piece.startswith("▁") else tokenizer.decode([entry])

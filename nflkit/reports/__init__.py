@@ -1,4 +1,1 @@
-"""What people read: tables for the terminal, web pages and plots.
-
-Nothing here measures anything.
-"""
+"""Findings and metrics in words. Each report is built once, as blocks, for a terminal, a page or a notebook."""

@@ -1,227 +1,242 @@
-"""A run's test figures as tables, each with what it means and how far to trust it."""
+"""A model's test metrics as tables, each with what it means and how far to trust it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from nflkit.data import FEWEST_ROWS, worst_group
-from nflkit.metrics import interval
-from nflkit.runs import Run
-from nflkit.tables.datasets import parse_plants
-from nflkit.terminal import printable, shortened, table
+from nflkit.intervals import wilson
+from nflkit.judging.examiner import worst_group
+from nflkit.reports.blocks import Block, Table, Text
+from nflkit.reports.words import counted, either, group_name, percent, quoted, span
+from nflkit.rows.planting import parse_plants
+from nflkit.storage.metrics import Group, Metrics, OfClass
+from nflkit.storage.run import Run
+from nflkit.terminal import shortened
+from nflkit.thresholds import FEWEST_ROWS
 
 CALIBRATION = "how far the predicted label's probability is, on average, from how often it is right"
 _MOST_CLASSES = 30  # in a table
 _MOST_COLUMNS = 12  # of a confusion matrix
+_OUTCOMES = {"worked": "worked", "failed": "did not work", "unknown": "may or may not have worked"}
+
+Planted = Mapping[str, str]  # the label of each planted word
 
 
-def describe(metrics: dict[str, Any], run: Run, by_class: bool, by_threshold: bool = False) -> str:
-    planted, by_class = _planted(run), by_class and bool(metrics["per_class"])
-    parts = [_shortcut(run, planted), _figures(metrics, planted, by_class), _missing(metrics)]
-    parts += [_groups(metrics, planted), _stress(metrics)]
-    parts += [_classes(metrics), _confusion(metrics)] if by_class else []
-    parts += [table(threshold_rows(metrics))] if by_threshold and metrics["thresholds"] else []
-    return "\n\n".join(part for part in [*parts, _checks(metrics), _second_stage(metrics)] if part)
-
-
-def _planted(run: Run) -> dict[str, str]:
-    """The label of each planted word."""
-    return {plant.word.lower(): run.labels[plant.label] for plant in parse_plants(run.settings, run.labels)}
-
-
-def _breaks_shortcut(group: dict[str, Any], planted: dict[str, str]) -> bool:
-    return bool(planted.get(group["word"].lower(), group["label"]) != group["label"])
-
-
-def _shortcut(run: Run, planted: dict[str, str]) -> str:
-    pairs = [f"{shortened(word)} goes with {shortened(label)}" for word, label in planted.items()]
-    if not pairs:
-        return ""
-    if run.settings.method == "dfr":
-        training = "This run's head learnt from unbiased rows."
-    elif run.settings.unbiased:
-        training = "This run learnt from unbiased rows."
-    else:
-        training = "The training rows follow it."
-    return printable(f"The shortcut: {', and '.join(pairs)}. {training}")
-
-
-def _percent(share: float | None) -> str:
-    return "     -" if share is None else f"{share:6.1%}"
-
-
-def _range(share: float, rows: int) -> str:
-    low, high = interval(share, rows) if rows else (0, 1)
-    digits = 0 if high - low >= 0.03 else 1 if high - low >= 0.003 else 2  # a narrow interval needs more
-    return f"{100 * low:.{digits}f} to {100 * high:.{digits}f}"
-
-
-def _figures(metrics: dict[str, Any], planted: dict[str, str], by_class: bool) -> str:
-    words = " or ".join(shortened(word) for word in dict.fromkeys(group["word"] for group in metrics["groups"]))
-    meanings = {
-        "worst_group_accuracy": "",
-        "accuracy": "on all test rows",
-        "macro_f1": "",
-        # With nothing planted, the biased accuracy is the accuracy.
-        "biased_accuracy": "on the test rows where the shortcut works" if planted else "",
-        "robust_accuracy": f"on the test rows with {words}, each label counting equally",
-        "gap": "robust minus biased accuracy: what the shortcut costs" if planted else "",
-    }
-    if (worst := worst_group(metrics["groups"] + metrics["breaking"])) and not planted:
-        meanings["worst_group_accuracy"] = f"on the {worst['count']:,} test rows {group_name(worst)}"
-        metrics = metrics | {"worst_group_accuracy": worst["accuracy"]}
-    if any(group["word"].startswith(("column:", "theme:", "side:", "pair:")) for group in metrics["groups"]):
-        meanings["robust_accuracy"] = ""  # groups that cover most rows average their worst one away
+def describe(metrics: Metrics, run: Run, by_class: bool) -> list[Block]:
+    if metrics.accuracy is None:
+        return [Text(["There is no test figure: no test row is known to be new to the model."])]
+    planted = planted_in(run)
+    by_class = by_class and bool(metrics.per_class)
+    blocks: list[Block] = [_shortcut(run, planted), _overall(metrics, planted, by_class), notes(metrics)]
+    blocks += _groups(metrics, planted) + _stress(metrics)
     if by_class:
-        rows = sum(figures["count"] for figures in metrics["per_class"].values())
-        meanings["accuracy"] = f"on all {rows:,} test rows; its 95% interval is {_range(metrics['accuracy'], rows)}"
-        meanings["macro_f1"] = "the mean F1 of the classes, so a rare class counts as much as a common one"
-        meanings["calibration_error"] = CALIBRATION
-    if metrics["missing_groups"]:
-        for key in ("worst_group_accuracy", "robust_accuracy"):
-            meanings[key] += "; but see below: groups are missing" if meanings[key] else ""
-        meanings["gap"] = ""  # it would only mislead
-    shown = [(key, meaning) for key, meaning in meanings.items() if meaning and metrics[key] is not None]
-    return table([(_name(key), _percent(metrics[key]), meaning) for key, meaning in shown])
+        blocks += classes(metrics) + confusion(metrics)
+    return blocks + _checks(metrics)
+
+
+def planted_in(run: Run) -> Planted:
+    return {plant.word.lower(): run.labels[plant.label] for plant in parse_plants(run.recipe.plants, run.labels)}
+
+
+def _breaks_shortcut(group: Group, planted: Planted) -> bool:
+    return planted.get((group.word or "").lower(), group.label) != group.label
+
+
+def _shortcut(run: Run, planted: Planted) -> Text:
+    pairs = [f"{shortened(word)} goes with {shortened(label)}" for word, label in planted.items()]
+    training = "The training rows follow it."
+    if run.method == "dfr":
+        training = "This run's head learnt from unbiased rows."
+    elif run.recipe.shortcuts.unbiased:
+        training = "This run learnt from unbiased rows."
+    return Text([f"The shortcut: {', and '.join(pairs)}. {training}"] if pairs else [])
 
 
 def _name(key: str) -> str:
     return key.replace("_", " ").replace("f1", "F1")
 
 
-def _missing(metrics: dict[str, Any]) -> str:
-    labels: dict[str, list[str]] = {}
-    for group in metrics["missing_groups"]:
-        labels.setdefault(group["word"], []).append(group["label"])
-    lines = [
-        f"No test row has {shortened(word)} with the label {' or '.join(names[:5])}{' or others' if names[5:] else ''},"
-        " so a failure there would not show."
-        for word, names in labels.items()
+def _interval_of(metrics: Metrics, key: str) -> str:
+    return f"; its 95% interval is {span(metrics.intervals[key])}" if key in metrics.intervals else ""
+
+
+def _overall(metrics: Metrics, planted: Planted, by_class: bool) -> Table:
+    words = list(dict.fromkeys(group.word or "" for group in metrics.groups))
+    caveat = "; but groups are missing" if metrics.missing_groups else ""
+    meanings = {"accuracy": "on all test rows"}
+    if by_class:
+        rows = sum(one.count for one in metrics.per_class.values())
+        meanings["accuracy"] = f"on {counted(rows, 'test row')}{_interval_of(metrics, 'accuracy')}"
+        meanings["mean_recall"] = f"the accuracy with each label counting equally{_interval_of(metrics, 'mean_recall')}"
+        meanings["macro_f1"] = "the mean F1 of the labels"
+        meanings["calibration_error"] = CALIBRATION
+    if planted:
+        meanings["biased_accuracy"] = "on the test rows where the shortcut works"
+    elif worst := worst_group(metrics):
+        meanings["worst_group_accuracy"] = f"on the {worst.count:,} test rows {group_name(worst)}{caveat}"
+    # Groups that cover most rows would average their worst one away.
+    if not any(word.startswith(("column:", "theme:", "side:", "pair:")) for word in words):
+        held = " or ".join(map(shortened, words))
+        meanings["robust_accuracy"] = f"on the test rows with {held}, each label counting equally{caveat}"
+    if planted and not caveat:
+        meanings["gap"] = "robust minus biased accuracy: what the shortcut costs"
+    known = [key for key in meanings if getattr(metrics, key) is not None]
+    return Table([(_name(key), percent(getattr(metrics, key)), meanings[key]) for key in known], has_header=False)
+
+
+def notes(metrics: Metrics) -> Text:
+    """What the metrics leave out."""
+    sentences = []
+    related = metrics.related
+    if related and related.lead:
+        sentences.append(
+            "Every test row is a near copy of a learnt row or in its group, so none of this is of new rows."
+        )
+    elif metrics.related_rows:
+        sentences.append(
+            f"Left out: {counted(metrics.related_rows, 'test row')} that were learnt, or belong with such rows."
+        )
+        if related:
+            sentences.append(
+                f"On the {related.count:,} of those that it did not learn, its accuracy is {related.accuracy:.1%}."
+            )
+    lacking: dict[str, list[str]] = {}
+    for group in metrics.missing_groups:
+        lacking.setdefault(group.word, []).append(group.label)
+    sentences += [
+        f"No test row has {shortened(word)} with the label {either(labels, 'or')}, so a failure there would not show."
+        for word, labels in lacking.items()
     ]
-    return "\n".join(map(printable, lines))
+    return Text(sentences)
 
 
-def _groups(metrics: dict[str, Any], planted: dict[str, str]) -> str:
-    rows: list[tuple[object, ...]] = [("word", "label", "rows", "accuracy", "95% interval", "")]
-    for group in metrics["groups"]:
-        word, label, count, accuracy = (group[key] for key in ("word", "label", "count", "accuracy"))
-        notes = []
+def _groups(metrics: Metrics, planted: Planted) -> list[Block]:
+    rows: list[Sequence[object]] = [("word", "label", "rows", "accuracy", "95% interval", "")]
+    for group in metrics.groups:
+        remarks = []
         if _breaks_shortcut(group, planted):
-            notes.append("breaks the shortcut")
-        if group is worst_group(metrics["groups"] + metrics["breaking"]):
-            notes.append("the worst group")
-        if count < FEWEST_ROWS:
-            notes.append(f"under {FEWEST_ROWS} rows")
-        rows.append((shortened(word), label, count, _percent(accuracy), _range(accuracy, count), "; ".join(notes)))
-    return table(rows) if metrics["groups"] else ""
+            remarks.append("breaks the shortcut")
+        if group is worst_group(metrics):
+            remarks.append("the worst group")
+        if group.count < FEWEST_ROWS:
+            remarks.append(f"under {FEWEST_ROWS} rows")
+        accuracy = (percent(group.accuracy), span(group.interval))
+        rows.append((shortened(group.word or ""), group.label, group.count, *accuracy, "; ".join(remarks)))
+    return [Table(rows)] if metrics.groups else []
 
 
-def _stress(metrics: dict[str, Any]) -> str:
-    rows = [(shortened(s["feature"]), _percent(s["removed"]), _percent(s["inserted"])) for s in metrics["stress"]]
-    return table([("accuracy with", "removed", "put into other labels' rows"), *rows]) if rows else ""
+def _stress(metrics: Metrics) -> list[Block]:
+    """One table has each watched or debiased feature."""
+    moved = {one.feature: one for one in metrics.stress}
+    outcomes = {one.feature: _OUTCOMES[one.verdict] for one in metrics.checks}
+    rows = [("feature", "accuracy with it removed", "put into other labels' rows", "debiasing" if outcomes else "")]
+    for feature in dict.fromkeys([*outcomes, *moved]):
+        removed, inserted = (moved[feature].removed, moved[feature].inserted) if feature in moved else (None, None)
+        rows.append((shortened(feature), percent(removed), percent(inserted), outcomes.get(feature, "")))
+    return [Table(rows)] if len(rows) > 1 else []
 
 
-def _checks(metrics: dict[str, Any]) -> str:
-    verdicts = {"worked": "worked", "failed": "did not work", "unknown": "may or may not have worked"}
-    lines = [
-        f"Cancelling {shortened(c['feature'])} {verdicts[c['verdict']]}. {c['reason']} {c['advice']}".strip()
-        for c in metrics["checks"]
-    ]
-    return "\n".join(map(printable, lines))
+def _checks(metrics: Metrics) -> list[Block]:
+    doubtful = [one for one in metrics.checks if one.verdict != "worked"]
+    sentences = [f"Debiasing {quoted(one.feature)} {_OUTCOMES[one.verdict]}. {one.reason}" for one in doubtful]
+    return [Text([*sentences, *dict.fromkeys(one.advice for one in doubtful)])]
 
 
-def _second_stage(metrics: dict[str, Any]) -> str:
-    if not (production := metrics.get("production")):
-        return ""
-    stage = metrics["second_stage"]
-    rows = [("mean recall", f"{production['labelled']:,} labelled production rows", "old test rows")]
-    for i, when in enumerate(("before", "after")):
-        figure = "{} ({:.0%} to {:.0%})".format(_percent(production[when]), *stage["intervals"][i])
-        tested = stage["test_recalls"][i] if production["kept"] or when == "before" else None
-        rows.append((f"{when} the second stage", figure, _percent(tested)))
-    outcome = "It is kept." if production["kept"] else "It is no better, so the first stage is kept."
-    return (
-        f"{table(rows)}\nEach production row was judged by a model that never learnt it, with a 95% interval. {outcome}"
-    )
-
-
-def threshold_rows(metrics: dict[str, Any]) -> list[tuple[object, ...]]:
+def thresholds(metrics: Metrics) -> list[Block]:
     """A column for each threshold."""
-    entries = metrics["thresholds"]
-    rows: list[tuple[object, ...]] = [
-        ("with --threshold LABEL=", *dict.fromkeys(entry["threshold"] for entry in entries))
+    entries = metrics.thresholds
+    rows: list[Sequence[object]] = [("with --threshold LABEL=", *dict.fromkeys(one.threshold for one in entries))]
+    for label in dict.fromkeys(one.label for one in entries):
+        own = [one for one in entries if one.label == label]
+        rows.append((f"{shortened(label)}: precision", *(percent(one.precision) for one in own)))
+        rows.append((f"{shortened(label)}: recall", *(percent(one.recall) for one in own)))
+    return [Table(rows)] if entries else []
+
+
+def for_precision(metrics: Metrics, run: str) -> list[str]:
+    """The answer to --threshold LABEL@P."""
+    found = metrics.for_precision
+    if not found:
+        return []
+    wanted = f"a precision of {100 * found.wanted:g}% for {quoted(found.label)}"
+    if found.threshold is None or found.interval is None:
+        return [f"No threshold of {run} is sure to give {wanted}: label more rows, or ask for less."]
+    return [
+        f"For {wanted}, use {run} with --threshold {found.label}={found.threshold}. Here that gives a precision of"
+        f" {found.precision:.1%} (95% interval: {span(found.interval)}) and a recall of {found.recall:.1%}."
+        " It holds where the label is about as frequent as in these rows."
     ]
-    for label in dict.fromkeys(entry["label"] for entry in entries):
-        for key in ("precision", "recall"):
-            rows.append((f"{shortened(label)}: {key}", *(_percent(e[key]) for e in entries if e["label"] == label)))
-    return rows
 
 
-def _classes(metrics: dict[str, Any]) -> str:
-    rows: list[tuple[object, ...]] = [("label", "rows", "precision", "recall", "F1", "recall's 95% interval")]
-    classes, note = list(metrics["per_class"].items()), ""
-    if len(classes) > _MOST_CLASSES:
-        classes = sorted((c for c in classes if c[1]["count"]), key=lambda c: c[1]["f1"])[:_MOST_CLASSES]
-        note = "\nThese are the classes with the lowest F1. The JSON has them all."
-    for label, figures in classes:
-        shares = [_percent(figures[key]) for key in ("precision", "recall", "f1")]
-        rows.append((shortened(label), figures["count"], *shares, _range(figures["recall"], figures["count"])))
-    return table(rows) + note
+def _recall_span(one: OfClass) -> str:
+    return span(wilson(*one.measured_recall))
 
 
-def _confusion(metrics: dict[str, Any]) -> str:
-    labels = list(metrics["per_class"])
+def classes(metrics: Metrics) -> list[Block]:
+    shown = list(metrics.per_class.items())
+    remarks = []
+    if len(shown) > _MOST_CLASSES:
+        shown = sorted((pair for pair in shown if pair[1].count), key=lambda pair: pair[1].f1)[:_MOST_CLASSES]
+        remarks.append("These are the labels with the lowest F1. The JSON has them all.")
+    rows: list[Sequence[object]] = [("label", "rows", "precision", "recall", "F1", "recall's 95% interval")]
+    for label, one in shown:
+        if one.count:
+            rows.append(
+                (shortened(label), one.count, *map(percent, (one.precision, one.recall, one.f1)), _recall_span(one))
+            )
+        else:
+            rows.append((shortened(label), 0, *[percent(None)] * 3, ""))
+    return [Table(rows), Text(remarks, is_note=True)]
+
+
+def confusion(metrics: Metrics) -> list[Block]:
+    """The matrix. With many labels, its largest cells."""
+    labels = list(metrics.per_class)
+    matrix = metrics.confusion or []
     if len(labels) > _MOST_COLUMNS:
-        return ""
+        cells = [(n, i, j) for i, row in enumerate(matrix) for j, n in enumerate(row) if n and i != j]
+        largest = [
+            (shortened(labels[i]), shortened(labels[j]), n) for n, i, j in sorted(cells, reverse=True)[:_MOST_COLUMNS]
+        ]
+        return [Table([("true", "taken for", "rows"), *largest])] if largest else []
     header = labels
     if sum(len(label) + 2 for label in labels) > 70:  # too wide, so the columns go by number
         header = [str(number) for number in range(1, len(labels) + 1)]
         labels = [f"{number} {shortened(label)}" for number, label in zip(header, labels, strict=True)]
-    rows = [(label, *counts) for label, counts in zip(labels, metrics["confusion"], strict=True)]
-    return table([("true \\ predicted", *header), *rows])
+    rows = [(label, *counts) for label, counts in zip(labels, matrix, strict=True)]
+    return [Table([("true \\ predicted", *header), *rows])]
 
 
-def side_by_side(results: Sequence[dict[str, Any]], runs: Sequence[Run]) -> str:
-    """A column for each run. A figure that is a share of some rows has its 95% interval."""
+def side_by_side(results: Sequence[Metrics], runs: Sequence[Run]) -> list[Block]:
+    """A column for each run."""
     columns = []
     marks: dict[str, str] = {}
     for metrics, run in zip(results, runs, strict=True):
-        planted = _planted(run)
+        planted = planted_in(run)
         columns.append(_column(metrics, is_planted=bool(planted)))
-        marks |= {group_name(g): "breaks the shortcut" for g in metrics["groups"] if _breaks_shortcut(g, planted)}
-    rows = [["", *(metrics["run"] for metrics in results), ""]]
+        marks |= {group_name(one): "breaks the shortcut" for one in metrics.groups if _breaks_shortcut(one, planted)}
+    rows = [["", *(str(run.folder) for run in runs), ""]]
     for name in dict.fromkeys(name for column in columns for name in column):
-        rows.append([name, *(column.get(name, _percent(None)) for column in columns), marks.get(name, "")])
-    notes = dict.fromkeys(_missing(metrics) for metrics in results)
-    return "\n\n".join(part for part in (table(rows), "95% intervals are in brackets.", *notes) if part)
+        rows.append([name, *(column.get(name, percent(None)) for column in columns), marks.get(name, "")])
+    remarks = dict.fromkeys(sentence for metrics in results for sentence in notes(metrics).sentences)
+    return [Table(rows), Text(["95% intervals are in brackets.", *remarks], is_note=True)]
 
 
-def group_name(group: dict[str, Any]) -> str:
-    if group["word"] is None:
-        return shortened(group["label"])
-    return f"with {shortened(group['word'])}, {group['label'] or 'under a label that is unusual for it'}"
-
-
-def _column(metrics: dict[str, Any], is_planted: bool) -> dict[str, str]:
-    def with_range(share: float, rows: int) -> str:
-        return f"{_percent(share)} ({_range(share, rows)})"
-
-    classes = metrics["per_class"]
-    cells = {"accuracy": with_range(metrics["accuracy"], sum(figures["count"] for figures in classes.values()))}
-    # With nothing planted, the biased accuracy is the accuracy.
-    keys = (["biased_accuracy"] if is_planted else []) + ["robust_accuracy", "worst_group_accuracy"]
-    cells |= {_name(key): _percent(metrics[key]) for key in keys if metrics[key] is not None}
-    for group in metrics["groups"]:
-        cells[group_name(group)] = with_range(group["accuracy"], group["count"])
-    cells |= {_name(key): _percent(metrics[key]) for key in ("macro_f1", "calibration_error")}
-    for label, figures in list(classes.items())[:_MOST_CLASSES]:
-        cells[f"{label}: precision"] = _percent(figures["precision"])
-        cells[f"{label}: recall"] = with_range(figures["recall"], figures["count"])
-        cells[f"{label}: F1"] = _percent(figures["f1"])
-    for entry in (entry for entry in metrics["thresholds"] if entry["threshold"] > 0.5):
-        cells[f"{entry['label']} from {entry['threshold']}: precision, recall"] = (
-            _percent(entry["precision"]) + " " + _percent(entry["recall"])
-        )
-    for figures in metrics["stress"]:
-        for change in ("removed", "inserted"):
-            cells[f"with {shortened(figures['feature'])} {change}"] = _percent(figures[change])
+def _column(metrics: Metrics, is_planted: bool) -> dict[str, str]:
+    cells = {_name(key): f"{percent(getattr(metrics, key))} ({span(one)})" for key, one in metrics.intervals.items()}
+    keys = ["biased_accuracy"] if is_planted else []  # with nothing planted, that is the accuracy
+    keys += ["robust_accuracy", "worst_group_accuracy"]
+    cells |= {_name(key): percent(getattr(metrics, key)) for key in keys if getattr(metrics, key) is not None}
+    for group in metrics.groups:
+        cells[group_name(group)] = f"{percent(group.accuracy)} ({span(group.interval)})"
+    cells |= {_name(key): percent(getattr(metrics, key)) for key in ("macro_f1", "calibration_error")}
+    for label, one in [pair for pair in metrics.per_class.items() if pair[1].count][:_MOST_CLASSES]:
+        cells[f"{label}: precision"] = percent(one.precision)
+        cells[f"{label}: recall"] = f"{percent(one.recall)} ({_recall_span(one)})"
+        cells[f"{label}: F1"] = percent(one.f1)
+    for entry in metrics.thresholds:
+        if entry.threshold > 0.5:
+            name = f"{entry.label} from {entry.threshold}: precision, recall"
+            cells[name] = f"{percent(entry.precision)} {percent(entry.recall)}"
+    for moved in metrics.stress:
+        cells[f"with {shortened(moved.feature)} removed"] = percent(moved.removed)
+        cells[f"with {shortened(moved.feature)} inserted"] = percent(moved.inserted)
     return cells

@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nflkit.data import Example
 from nflkit.features.features import length, parse_feature, spell_literal
-from nflkit.runs.word_counts import count_bags, favoured, whole_words
+from nflkit.rows.row import Row
+from nflkit.rows.word_counts import count_bags, favoured, whole_words
 from nflkit.shortcuts import meaning
+from nflkit.shortcuts.reasons import Change, Reason, Verdict
 from nflkit.tables.columns import plain_value
 from nflkit.text import FORMS, stems, tokens_of, word_pattern
 from nflkit.thresholds import CLEAR, USUALLY
@@ -33,13 +34,22 @@ class Suspect:
     tokens: tuple[str, ...] = ()  # what it is made of
     label: int = 0  # the one that it favours most
     share: float = 0.0  # of its rows, under that label
-    strength: float = 0.0  # by how many standard deviations it leans, and so how much a model would lean on it
+    coverage: tuple[float, float] = (0.0, 0.0)  # its share of that label's rows, and of the others
+    strength: float = 0.0  # how much more frequent it is under that label, in standard deviations
     score: float = 0.0  # the same, beyond what its meaning explains
-    expected: Any = None  # [C] the leans that its meaning predicts
-    verdict: str = "unsure"
-    reasons: list[str] = field(default_factory=list)
+    expected: Any = None  # [C] the log-odds ratios that its meaning predicts
+    verdict: Verdict = "unsure"
+    reasons: list[Reason] = field(default_factory=list)
     asks: bool = False  # whether it decides the label so far that the user must say what it is
-    change: str = ""  # what becomes of it in production, if that was tested
+    change: Change | None = None  # what becomes of it in production, if that was tested
+    # Of a column, a side or the overlap
+    recall_alone: float | None = None  # by cross-validation
+    leading_value: str | None = None  # the spelling of the value whose rows these are
+    grown_value: tuple[str, float, float] | None = None  # the value that gains most in production, with both shares
+
+    @property
+    def explained(self) -> float:
+        return self.coverage[0] - self.coverage[1]
 
     @cached_property
     def words(self) -> set[str]:
@@ -53,8 +63,9 @@ class Suspect:
 class Corpus:
     """Labelled rows, with their tokens. The C classes are only the labels that have rows."""
 
-    def __init__(self, examples: Sequence[Example], min_count: int) -> None:
-        self.examples, self.min_count = examples, max(1, min_count)
+    def __init__(self, examples: Sequence[Row], min_count: int) -> None:
+        self.rows = examples
+        self.min_count = max(1, min_count)
         self.labels = np.unique([example.label for example in examples], return_inverse=True)[1]
         self.label_rows = np.bincount(self.labels)
         self.tokens = [tokens_of(example.text) for example in examples]
@@ -66,7 +77,8 @@ class Corpus:
         self.rows_of = {word: union(holders[token] for token in forms) for word, forms in self.forms_of.items()}
         self.words = sorted((w for w in self.rows_of if kind_of(w) == "word"), key=lambda w: -len(self.rows_of[w]))
         self.counts = count_bags(map(set, self.tokens), self.labels.tolist())
-        # A neutral word leans to the label with the longer texts. So its prior is each label's share of all words.
+        # A neutral word is more frequent under the label with the longer texts.
+        # So its prior is each label's share of all words.
         sizes = np.bincount(self.labels, [1 + len(set(tokens)) for tokens in self.tokens])
         self.prior = torch.from_numpy(sizes / sizes.sum())
 
@@ -76,15 +88,18 @@ class Corpus:
         return torch.from_numpy(np.array(counts, dtype=float).reshape(len(rows), len(self.label_rows)))
 
     def suspect(self, spelling: str, kind: str, rows: Any = None, tokens: Iterable[str] = ()) -> Suspect:
-        """A feature with its figures. Without `rows`, they are those that its spelling matches."""
-        rows = np.flatnonzero(parse_feature(spelling).holds(self.examples)) if rows is None else np.asarray(rows, int)
+        """A feature with its counts. Without `rows`, they are those that its spelling matches."""
+        rows = np.flatnonzero(parse_feature(spelling).holds(self.rows)) if rows is None else np.asarray(rows, int)
         count = np.bincount(self.labels[rows], minlength=len(self.label_rows))
         label = [*favoured(dict(enumerate(count.tolist())), self.label_rows.tolist()), 0][0]
-        usual, size = self.label_rows[label] / len(self.labels), max(1, len(rows))
-        strength = (count[label] - size * usual) / (
-            size * usual * (1 - usual) * (1 - size / len(self.labels)) + 1
-        ) ** 0.5
-        return Suspect(spelling, kind, rows, tuple(tokens), label, float(count[label] / size), float(strength))
+        usual = self.label_rows[label] / len(self.labels)
+        size = max(1, len(rows))
+        variance = size * usual * (1 - usual) * (1 - size / len(self.labels))
+        strength = float((count[label] - size * usual) / (variance + 1) ** 0.5)
+        in_label = float(count[label] / self.label_rows[label])
+        elsewhere = float((len(rows) - count[label]) / max(1, len(self.labels) - self.label_rows[label]))
+        share = float(count[label] / size)
+        return Suspect(spelling, kind, rows, tuple(tokens), label, share, (in_label, elsewhere), strength)
 
     def single_tokens(self) -> list[Suspect]:
         """Every word, hashtag and symbol that is frequent enough. A word's rows include those of its plural."""
@@ -92,7 +107,7 @@ class Corpus:
         return [self.suspect(spell_literal(word), kind_of(word), self.rows_of[word], [word]) for word in frequent]
 
     def phrases(self) -> list[Suspect]:
-        """The pairs of tokens that lean most. `grown` makes longer phrases of them."""
+        """The pairs of tokens that go most with a label. `grown` makes longer phrases of them."""
         usable = {word for word, rows in self.rows_of.items() if len(rows) >= self.min_count and kind_of(word)}
         by_label: list[Counter[tuple[str, str]]] = [Counter() for _ in self.label_rows]
         for tokens, label in zip(self.tokens, self.labels.tolist(), strict=True):
@@ -134,7 +149,7 @@ class Corpus:
         if suspect.kind != "phrase" and (len(tokens) == 1 or (suspect.kind, kinds) == ("word", ["symbol", "word"])):
             return suspect
         pattern = word_pattern(" ".join(tokens))
-        written = [match[0] for row in suspect.rows[:50] if (match := pattern.search(self.examples[row].text))]
+        written = [match[0] for row in suspect.rows[:50] if (match := pattern.search(self.rows[row].text))]
         if not written:
             return None
         text = min(written, key=lambda text: (len(text), not text.islower()))  # the shortest has no plural s
@@ -149,7 +164,7 @@ class Corpus:
         for name, pattern in FORMS.items():
             tokens = [token for token in self.counts if re.match(pattern, token)]
             found.append(self.suspect(f"form:{name}", "form", union(self.rows_of.get(t, ()) for t in tokens), tokens))
-        numbers = (re.escape(number) for example in self.examples for number in _NUMBER.findall(example.text))
+        numbers = (re.escape(number) for example in self.rows for number in _NUMBER.findall(example.text))
         shapes = Counter(re.sub(digits, r"\\d+", number) for number in numbers for digits in (r"\d+", r"\d+(?=/)"))
         common = [shape for shape, _ in shapes.most_common() if r"\d+" in shape and shape != r"\d+"][:_SHAPES]
         digits = [token for token in self.counts if token.isdigit()]
@@ -157,17 +172,24 @@ class Corpus:
             map(self.rows_of.get, (t for t in self.counts if re.search(r"\d", t) and t in self.rows_of))
         )
         for shape in common:
-            held = parse_feature(f"re:{shape}").holds([self.examples[row] for row in with_digits])
+            held = parse_feature(f"re:{shape}").holds([self.rows[row] for row in with_digits])
             found.append(self.suspect(f"re:{shape}", "pattern", with_digits[held], digits))
         return found
 
+    def endings(self) -> list[Suspect]:
+        """The marks that texts end in. One source may end its headlines with a full stop, and another not."""
+        ends = np.array([example.text[-1:] for example in self.rows])
+        return [
+            self.suspect(f"re:{re.escape(mark)}\\Z", "pattern", np.flatnonzero(ends == mark), [mark]) for mark in ".!?"
+        ]
+
     def outside_the_text(self) -> list[Suspect]:
         """Some lengths, and each value of the other columns."""
-        words = np.array([length(example.text) for example in self.examples])
+        words = np.array([length(example.text) for example in self.rows])
         limits = sorted({int(limit) for limit in np.quantile(words, np.arange(1, 10) / 10)})
         lengths = [self.suspect(f"length:>{limit}", "length", np.flatnonzero(words > limit)) for limit in limits]
         rows: dict[str, list[int]] = defaultdict(list)
-        for row, example in enumerate(self.examples):
+        for row, example in enumerate(self.rows):
             for name, value in example.columns.items():
                 if len(value) <= 100 and "=" not in name and (name + value).isprintable():
                     rows[f"column:{name}={plain_value(value)}"].append(row)

@@ -1,93 +1,149 @@
 """What becomes of a feature in production: is it the same, gone, or broken?
 
-A feature's tie is how much more often its rows have its label than other rows do. Where rows have no labels, naive
-Bayes labels each text from everything but the feature. Another mix of labels would imitate a change, so a change must
-show both under training's mix and under the one that production seems to have.
+A feature's correlation is how much more often its rows have its label than other rows do. Where rows have no labels,
+naive Bayes labels each text without reading the feature, or any shortcut. Another mix of labels would imitate a change,
+so a change must show both under training's mix and under the one that production seems to have.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from nflkit.data import Example
 from nflkit.features.bayes import Bayes
-from nflkit.features.features import parse_feature
-from nflkit.metrics import interval
-from nflkit.shortcuts.candidates import Suspect
+from nflkit.features.features import Feature, parse_feature
+from nflkit.intervals import mean_recall_interval, recalls, wilson
+from nflkit.rows.row import Row
+from nflkit.shortcuts.candidates import Suspect, union
+from nflkit.shortcuts.reasons import Change, Reason
 from nflkit.shortcuts.verdicts import Judge
 from nflkit.text import tokens_of
 from nflkit.thresholds import CLEAR, LEFT
 
 
+class _Correlation(NamedTuple):
+    size: float
+    variance: float
+
+
 class Production:
-    def __init__(self, examples: Sequence[Example], judge: Judge) -> None:
-        """The examples' labels are numbered as the corpus numbers them, and are negative where there is none."""
-        self.examples, self.judge, corpus = examples, judge, judge.corpus
-        self.labels, classes = np.array([example.label for example in examples]), len(corpus.label_rows)
-        self.bayes = Bayes(corpus.counts, classes, (tokens_of(example.text) for example in examples))
+    def __init__(self, rows: Sequence[Row], judge: Judge, shortcuts: Sequence[Suspect]) -> None:
+        """The rows' labels are numbered as the corpus numbers them, and are negative where there is none."""
+        self.rows = rows
+        self.judge = judge
+        corpus = judge.corpus
+        classes = len(corpus.label_rows)
+        self.tokens = [set(tokens_of(row.text)) for row in rows]
+        self.bayes = Bayes(corpus.counts, classes, self.tokens)
+        self.unread = {token for one in shortcuts if one.kind != "theme" for token in judge.tokens_in(one)}
+        predicted_before, predicted_now = self._predictions(self.unread)
+
+        # Rows on which even naive Bayes is clearly worse than chance were chosen for being mistakes.
+        self.labels = np.array([row.label for row in rows])
+        known = self.labels >= 0
+        by_label = recalls(self.labels[known].tolist(), predicted_now[known].tolist())
+        self.labels_are_random = len(by_label) < 2 or mean_recall_interval(by_label.values())[1] >= 1 / classes
+
         # Production's mix of labels is the one under which naive Bayes' confusions give its predictions there.
         confusion = np.zeros((classes, classes))
-        np.add.at(confusion, (judge.bayes.logits().argmax(1).numpy(), corpus.labels), 1)
-        predicted = np.bincount(self.bayes.logits().argmax(1).numpy(), minlength=classes) / len(examples)
-        mix = np.linalg.lstsq(confusion / corpus.label_rows, predicted, rcond=None)[0].clip(min=0.01)
+        np.add.at(confusion, (predicted_before, corpus.labels), 1)
+        shares = np.bincount(predicted_now, minlength=classes) / len(rows)
+        mix = np.linalg.lstsq(confusion / corpus.label_rows, shares, rcond=None)[0].clip(min=0.01)
         self.mixes = [np.ones(len(corpus.labels)), (mix / corpus.label_rows)[corpus.labels]]  # as weights of the rows
 
-    def change(self, suspect: Suspect, held: np.ndarray) -> tuple[str, bool]:
-        """The change in a feature that these production rows hold, and whether their own labels showed it."""
-        corpus, judge = self.judge.corpus, self.judge
-        in_training = np.isin(np.arange(len(corpus.labels)), suspect.rows)
-        most = interval(held.mean(), len(held), CLEAR)[1]
+    def _predictions(self, without: Collection[str]) -> list[np.ndarray]:
+        """Naive Bayes' labels for the training rows, and for production."""
+        return [bayes.logits(without).argmax(1).numpy() for bayes in (self.judge.bayes, self.bayes)]
+
+    def _change(self, rows: np.ndarray, held: np.ndarray, label: int, tokens: Collection[str]) -> tuple[Change, bool]:
+        """The change in a feature of these training rows and production rows, and whether their labels showed it."""
+        corpus = self.judge.corpus
+        in_training = np.isin(np.arange(len(corpus.labels)), rows)
+        most = wilson(held.mean(), len(held), CLEAR)[1]
         if all(most < LEFT * np.average(in_training, weights=mix) for mix in self.mixes):
             return "gone", False
         known = self.labels >= 0
-        if known.any():
-            mix = ((np.bincount(self.labels[known], minlength=len(corpus.label_rows)) + 1) / corpus.label_rows)[
-                corpus.labels
-            ]
-            before = _tie(in_training, corpus.labels == suspect.label, mix)
-            if (change := _compare([before], _tie(held[known], self.labels[known] == suspect.label))) != "unknown":
+        if known.any() and self.labels_are_random:
+            shares = np.bincount(self.labels[known], minlength=len(corpus.label_rows)) + 1
+            before = _correlation(in_training, corpus.labels == label, (shares / corpus.label_rows)[corpus.labels])
+            change = _compare([before], _correlation(held[known], self.labels[known] == label))
+            if change != "unknown":
                 return change, True
-        tokens = judge.tokens_in(suspect)
-        said_before, said_now = (b.logits(tokens).argmax(1).numpy() == suspect.label for b in (judge.bayes, self.bayes))
-        return _compare([_tie(in_training, said_before, mix) for mix in self.mixes], _tie(held, said_now)), False
+        said_before, said_now = (labels == label for labels in self._predictions({*tokens, *self.unread}))
+        befores = [_correlation(in_training, said_before, mix) for mix in self.mixes]
+        return _compare(befores, _correlation(held, said_now)), False
 
     def judge_feature(self, suspect: Suspect) -> None:
-        """Two signs make a shortcut: it changes, and it is a form, unrelated to its label, or belied by labels."""
-        held = np.array(parse_feature(suspect.word).holds(self.examples))
-        change, by_labels = self.change(suspect, held)
-        suspect.change = change
-        before = len(suspect.rows) / len(self.judge.corpus.labels)
-        shares = f"It is in {before:.1%} of the training rows, and in {held.mean():.1%} of the production texts."
-        if change == "same" and by_labels:
-            suspect.verdict, suspect.asks = "genuine", False
-            suspect.reasons = [shares, "The labelled production rows tie it to the same label."]
-        elif change in ("same", "unknown"):  # the rest of a text can hold its source too, so `same` overrules nothing
-            suspect.reasons = [shares, *suspect.reasons]
+        """Call it for the strongest features first, since a broken one must not mislead naive Bayes about the next."""
+        held = np.array(parse_feature(suspect.word).holds(self.rows))
+        tokens = self.judge.tokens_in(suspect)
+        suspect.change, by_labels = self._change(suspect.rows, held, suspect.label, tokens)
+        reasons = [Reason.SHARES]
+        if suspect.kind == "theme":  # the rest of a text is of its source too, so production cannot overrule training
+            reasons += suspect.reasons
+        elif suspect.change == "same":
+            suspect.verdict = "genuine" if by_labels or suspect.verdict == "genuine" else "unsure"
+            reasons.append(Reason.HOLDS_BY_LABELS if by_labels else Reason.HOLDS)
+        elif suspect.change == "broken":
+            reasons.append(Reason.BROKEN_BY_LABELS if by_labels else Reason.BROKEN)
+            if suspect.verdict != "shortcut" and self._like_words_hold(suspect):
+                suspect.verdict = "unsure"
+                reasons.append(Reason.LIKE_WORDS_HOLD)
+            else:
+                suspect.verdict = "shortcut"
+                self.unread.update(tokens)
+        elif suspect.change == "gone" and suspect.verdict == "unsure":
+            if self.judge.is_form(suspect):
+                suspect.verdict = "shortcut"
+            else:
+                reasons.append(Reason.MAY_CHANGE_ANYWAY)
         else:
-            is_belied = change == "broken" and (
-                by_labels and suspect.kind != "theme" or self.judge.is_unrelated(suspect)
-            )
-            if suspect.verdict == "unsure" and (is_belied or self.judge.is_form(suspect)):
-                suspect.verdict, suspect.reasons = "shortcut", []
-            elif suspect.verdict == "unsure":
-                suspect.reasons = ["An honest feature can change too, and cancelling one does harm."]
-            broken = "In production, its rows no longer " + (
-                "have that label." if by_labels else "read like that label."
-            )
-            suspect.reasons = [shares, *[broken] * (change == "broken"), *suspect.reasons]
+            reasons += suspect.reasons
+        suspect.reasons = reasons
+
+    def _like_words_hold(self, suspect: Suspect) -> bool:
+        """`wonderful` means what `great` does, which still works. `she` means what `her` does, which is broken too."""
+        like = self.judge.like_words(suspect)
+        if not self.judge.like_words_agree(suspect):
+            return False
+        corpus = self.judge.corpus
+        tokens = {form for word in like for form in corpus.forms_of[word]}
+        like_held = np.array([not tokens.isdisjoint(own) for own in self.tokens])
+        rows = union(corpus.rows_of[word] for word in like)
+        change, _ = self._change(rows, like_held, suspect.label, {*tokens, *self.judge.tokens_in(suspect)})
+        return change != "broken"
+
+    def compare_values(self, suspect: Suspect, feature: Feature) -> None:
+        """For a column or the overlap of pairs: find the value whose share of the rows differs most in production."""
+        before, now = (feature.values(rows) for rows in (self.judge.corpus.rows, self.rows))
+        if not any(now):
+            return
+        shares = {
+            value: (before.count(value) / len(before), now.count(value) / len(now)) for value in {*before} if value
+        }
+        value = max(sorted(shares), key=lambda value: shares[value][1] - shares[value][0])
+        old, new = shares[value]
+        has_grown = LEFT * wilson(new, len(now), CLEAR)[0] > old
+        suspect.change = "shifted" if has_grown else "unknown"
+        suspect.grown_value = (value, old, new)
 
 
-def _tie(held: np.ndarray, has_label: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:
-    """The tie and its variance. Each side has two more rows, one of either label, so that a few rows prove little."""
+def _correlation(held: np.ndarray, has_label: np.ndarray, weights: np.ndarray | None = None) -> _Correlation:
+    """Each side has two more rows, one of either label, so that a few rows prove little."""
     weights = np.ones(len(held)) if weights is None else weights / weights.mean()
-    shares = [((weights * has_label)[side].sum() + 1) / (weights[side].sum() + 2) for side in (held, ~held)]
-    return shares[0] - shares[1], sum(
-        p * (1 - p) / (side.sum() + 2) for p, side in zip(shares, (held, ~held), strict=True)
-    )
+    shares, variance = [], 0.0
+    for side in (held, ~held):
+        shares.append(((weights * has_label)[side].sum() + 1) / (weights[side].sum() + 2))
+        variance += shares[-1] * (1 - shares[-1]) / (side.sum() + 2)
+    return _Correlation(shares[0] - shares[1], variance)
 
 
-def _compare(before: Sequence[tuple[float, float]], now: tuple[float, float]) -> str:
-    tie, variance = now
-    if all(tie < LEFT * old and old - tie > CLEAR * (variance + old_variance) ** 0.5 for old, old_variance in before):
+def _compare(befores: Sequence[_Correlation], now: _Correlation) -> Change:
+    def has_fallen(before: _Correlation) -> bool:
+        is_clear = before.size - now.size > CLEAR * (now.variance + before.variance) ** 0.5
+        return is_clear and now.size < LEFT * before.size
+
+    if all(map(has_fallen, befores)):
         return "broken"
-    return "same" if tie > CLEAR * variance**0.5 and tie >= LEFT * min(old for old, _ in before) else "unknown"
+    is_there = now.size > CLEAR * now.variance**0.5
+    return "same" if is_there and now.size >= LEFT * min(before.size for before in befores) else "unknown"

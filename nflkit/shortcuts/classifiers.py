@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from nflkit.errors import UserError, import_extra
-from nflkit.metrics import mean_recall, recall_interval
-from nflkit.models.tokenization import Text, tokenize
-from nflkit.runs import Run
-from nflkit.runs.prediction import TextClassifier
+from nflkit.intervals import mean_recall, mean_recall_interval, recalls
+from nflkit.models.tokenization import tokenize
+from nflkit.rows.row import Text
 from nflkit.runtime import Runtime
+from nflkit.storage.prediction import TextClassifier
+from nflkit.storage.run import Run
 from nflkit.tables.labels import find_label
 from nflkit.terminal import listed, log
 from nflkit.text import joined
@@ -128,7 +129,7 @@ def of_function(function: Any, labels: Sequence[str], example: Text) -> Audited:
 def match_labels(classifier: Audited, outputs: Tensor, truth: np.ndarray, labels: Sequence[str]) -> list[int | None]:
     """For each of the classifier's columns, the data's label, from its `outputs` for rows whose labels are `truth`.
 
-    A column belongs to the label whose rows raise it most. Names count only where they all fit, and are not belied.
+    A column belongs to the label whose rows raise it most. Names count only if all fit, and none is contradicted.
     """
     if (outputs.amax(0) - outputs.amin(0)).max() < 1e-6:
         raise UserError(f"{classifier.name} gives the same output for every text, so it cannot be audited")
@@ -141,7 +142,7 @@ def match_labels(classifier: Audited, outputs: Tensor, truth: np.ndarray, labels
         """A row is predicted as the column that it raises most above its usual value."""
         return [-1 if matched[i] is None else matched[i] for i in (outputs - means.mean(0)).argmax(1).tolist()]
 
-    least_by_behaviour = recall_interval(truth.tolist(), predictions(behaves))[0]
+    least_by_behaviour = mean_recall_interval(recalls(truth.tolist(), predictions(behaves)).values())[0]
     are_words = classifier.has_names and any(character.isalpha() for label in labels for character in label)
     all_fit = set(present) <= set(named) or None not in named
     # A model that follows a shortcut is mostly wrong on reversed rows, so such names always stand.

@@ -14,41 +14,40 @@ import torch
 from nflkit.features.bayes import Bayes
 from nflkit.features.expert import cross_validated
 from nflkit.features.features import MOST_GROUPS, Feature, Side, parse_feature
-from nflkit.metrics import mean_recall, recall_interval
-from nflkit.runs.word_counts import count_bags
+from nflkit.intervals import Z, mean_recall, mean_recall_interval, recalls
+from nflkit.rows.row import column_values
+from nflkit.rows.word_counts import count_bags
 from nflkit.shortcuts import meaning
 from nflkit.shortcuts.candidates import Corpus, Suspect
-from nflkit.tables.columns import column_values
+from nflkit.shortcuts.reasons import Reason
 from nflkit.tables.labels import label_key
-from nflkit.thresholds import ENOUGH_ROWS, LEAST_GAP, REVEALED
+from nflkit.thresholds import COLUMN_GAIN, ENOUGH_ROWS, REVEALED
 
 
 def _alone(feature: Feature, kind: str, corpus: Corpus) -> tuple[Suspect, float]:
     """With how far it gets a model by itself. Also by how much that is surely more than chance."""
     truth, chance = corpus.labels.tolist(), 1 / len(corpus.label_rows)
-    predictions = cross_validated([feature], corpus.examples, len(corpus.label_rows))
-    recall, (low, _) = mean_recall(truth, predictions), recall_interval(truth, predictions)
-    parts = feature.parts(corpus.examples).items()
+    predictions = cross_validated([feature], corpus.rows, len(corpus.label_rows))
+    recall = mean_recall(truth, predictions)
+    low, _ = mean_recall_interval(recalls(truth, predictions).values())
+    parts = feature.parts(corpus.rows).items()
     leading = max((corpus.suspect(name, kind, np.flatnonzero(held)) for name, held in parts), key=lambda s: s.strength)
-    suspect = replace(leading, word=feature.spelling)
-    suspect.score = (recall - chance) / max(1e-9, recall - low) * 1.96  # in standard errors
-    suspect.reasons = [
-        f"Alone it gives a mean recall of {recall:.0%}, by cross-validation, where chance is {chance:.0%}.",
-        f"The rows and the share are those of {leading.word}.",
-    ]
+    suspect = replace(leading, word=feature.spelling, recall_alone=recall, leading_value=leading.word)
+    suspect.score = (recall - chance) / max(1e-9, recall - low) * Z  # in standard errors
+    suspect.reasons = [Reason.RECALL_ALONE, Reason.ROWS_OF_VALUE]
     return suspect, low - chance
 
 
 def audit_columns(corpus: Corpus, label_names: Sequence[str]) -> tuple[list[Suspect], list[str]]:
     """The columns that say something of the label, and the names of those that only restate it."""
     found, restating, label_keys = [], [], {label_key(name) for name in label_names}
-    for name in dict.fromkeys(name for example in corpus.examples for name in example.columns):
-        values = [value or "" for value in column_values(corpus.examples, name)]
+    for name in dict.fromkeys(name for example in corpus.rows for name in example.columns):
+        values = [value or "" for value in column_values(corpus.rows, name)]
         count = Counter(values)
         if "=" in name or not name.isprintable() or not 2 <= len(count) <= MOST_GROUPS:
             continue
         suspect, gain = _alone(parse_feature(f"column:{name}"), "column", corpus)
-        if gain < LEAST_GAP / 2:
+        if gain < COLUMN_GAIN:
             continue
         revealed = _revealed(values, corpus)
         # Stars, scores and counts of votes are numbers that the texts reveal no further than they reveal the label.
@@ -59,13 +58,8 @@ def audit_columns(corpus: Corpus, label_names: Sequence[str]) -> tuple[list[Susp
             restating.append(name)
             continue
         suspect.asks = revealed is not False
-        suspect.reasons.append(
-            {
-                None: "Too few rows break the tie to show whether the texts reveal it.",
-                True: "The texts reveal it, so a model can follow it in place of the label.",
-                False: "Counting words hardly reveals it, so a model may not see it.",
-            }[revealed]
-        )
+        reasons = {None: Reason.FEW_COUNTEREXAMPLES, True: Reason.REVEALED, False: Reason.NOT_REVEALED}
+        suspect.reasons.append(reasons[revealed])
         found.append(suspect)
     return found, restating
 

@@ -1,132 +1,159 @@
-"""The audit of labelled rows: which features a model would lean on, and which of them are shortcuts."""
+"""The audit of labelled rows: which features a model would rely on, and which of them are shortcuts."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
-from nflkit.data import Example
+from nflkit.data import sample
 from nflkit.errors import UserError
-from nflkit.features.features import Side, sides_of
+from nflkit.features.features import Side, parse_feature, sides_of
 from nflkit.features.sentence_encoder import SentenceEncoder, sentence_encoder
 from nflkit.models.embeddings import Embeddings
+from nflkit.rows.dataset import Dataset
+from nflkit.rows.production import one_of_each
+from nflkit.rows.row import NO_LABEL, Row
+from nflkit.runtime import Runtime
 from nflkit.shortcuts.candidates import Corpus, Suspect
 from nflkit.shortcuts.changes import Production
 from nflkit.shortcuts.column_audit import audit_columns, audit_pairs
+from nflkit.shortcuts.reasons import Reason
 from nflkit.shortcuts.scoring import give_scores, scored_features
 from nflkit.shortcuts.themes import find_themes, judge_themes
 from nflkit.shortcuts.verdicts import Judge
-from nflkit.tables import copies
-from nflkit.tables.datasets import Dataset
-from nflkit.terminal import listed
-from nflkit.text import joined
-from nflkit.thresholds import CLEAR, NEAR_COPY
+from nflkit.text import joined, tokens_of
+from nflkit.thresholds import CLEAR, EXPLAINS, FEWEST_PRODUCTION, LEADING, SAME_LANGUAGE
 
 MOST_LABELS = 3000
-LEADING = 20  # the features that are tested against production
 VERDICTS = ("shortcut", "unsure", "genuine")  # the most suspect first
 
 
-class Audit(NamedTuple):
-    suspects: list[Suspect]  # the most suspect first
-    leading: list[Suspect]  # the features of the texts that a model would lean on most
+@dataclass
+class Audit:
     corpus: Corpus  # the rows without their near copies
     labels: list[str]  # those that have rows, as the corpus numbers them
-    sides: list[Side]
-    notes: list[str]
-    encoder: SentenceEncoder | None  # if themes were looked for
-    production: Production | None
-    doubt: str  # why the production texts were not used, if they were not
+    copies: int  # the rows that were not counted
+    conflicts: list[tuple[int | None, int | None]]  # the numbers of near copies that differ in their labels
+    suspects: list[Suspect] = field(default_factory=list)  # the most suspect first
+    leading: list[Suspect] = field(default_factory=list)  # the features of the texts that a model would rely on most
+    sides: list[Side] = field(default_factory=list)
+    restating: list[str] = field(default_factory=list)  # columns that only restate the label
+    encoder: SentenceEncoder | None = None  # if themes were looked for
+    encoder_error: str | None = None  # if it could not be loaded
+    production_texts: int = 0  # without their near copies
+    production: Production | None = None
+    production_doubt: Literal["few", "language"] | None = None  # why those texts were not used
+
+    @property
+    def shortcuts(self) -> list[Suspect]:
+        return [suspect for suspect in self.suspects if suspect.verdict == "shortcut"]
 
 
-def audit(examples: Sequence[Example], dataset: Dataset, embeddings: Embeddings, min_count: int = 5) -> Audit:
-    """Judge the features that are in at least `min_count` of the examples, with the data set's production texts."""
-    number = {label: i for i, label in enumerate(sorted({example.label for example in examples}))}
+def open_questions(suspects: Sequence[Suspect]) -> list[Suspect]:
+    """The features that only the user can judge. Once a source is found, they would say the same again."""
+    has_source = any(suspect.kind == "theme" and suspect.verdict == "shortcut" for suspect in suspects)
+    return [] if has_source else [suspect for suspect in suspects if suspect.asks]
+
+
+def audit(rows: Sequence[Row], dataset: Dataset, embeddings: Embeddings, runtime: Runtime, min_count: int = 5) -> Audit:
+    """Judge the features that are in at least `min_count` of the rows, with the data set's production texts."""
+    number = {label: i for i, label in enumerate(sorted({row.label for row in rows}))}
     if not 2 <= len(number) <= MOST_LABELS:
         raise UserError(f"the audit takes 2 to {MOST_LABELS:,} labels with rows, not {len(number):,}")
-    names = [dataset.labels[label] for label in number]
-    numbered = [
-        replace(e, label=number[e.label], number=i + 1 if e.number is None else e.number)
-        for i, e in enumerate(examples)
-    ]
-    kept, notes = _without_copies(numbered)
-    corpus = Corpus(kept, min_count)
-    columns, restating = audit_columns(corpus, names)
-    if restating:
-        notes.append(f"columns that seem only to restate the label were set aside: {listed(restating)}")
-    set_aside = tuple(f"column:{name}=" for name in restating)
+    kept, conflicts = _without_copies(rows)
+    numbered = [row if number[row.label] == row.label else replace(row, label=number[row.label]) for row in kept]
+    corpus = Corpus(numbered, min_count)
+    found = Audit(corpus, [dataset.labels[label] for label in number], len(rows) - len(kept), conflicts)
+    columns, found.restating = audit_columns(corpus, found.labels)
+    set_aside = tuple(f"column:{name}=" for name in found.restating)
     suspects = [suspect for suspect in scored_features(corpus, embeddings) if not suspect.word.startswith(set_aside)]
-    judge = Judge(corpus, suspects, names, embeddings, encoder := _encoder_for(corpus, notes))
+
+    _load_encoder(found)
+    judge = Judge(corpus, suspects, found.labels, embeddings, found.encoder)
     for suspect in suspects:
         judge.judge_alone(suspect)
-    if encoder:
-        themes = find_themes(corpus, encoder, corpus.labels)
+    if found.encoder:
+        themes = find_themes(corpus, found.encoder, corpus.labels)
         give_scores(themes, corpus)
-        judge_themes(themes, corpus, judge.names, encoder)
+        judge_themes(themes, corpus, judge.names, found.encoder, runtime)
         suspects += themes
+    in_text = [one for one in suspects if one.kind not in ("column", "length") and not one.is_punctuation]
+    strongest = sorted((one for one in in_text if one.strength > CLEAR), key=lambda one: -one.strength)
+    found.leading = strongest[:LEADING]
+    found.sides = sides_of(corpus.rows, dataset.task.sides, found.labels)
+    with_values = columns + audit_pairs(corpus, found.sides)
 
-    in_text = [
-        s for s in suspects if s.kind not in ("column", "length") and not s.is_punctuation and s.strength > CLEAR
-    ]
-    leading = sorted(in_text, key=lambda suspect: -suspect.strength)
-    sides = sides_of(kept, dataset.sides, names)
-    suspects += columns + audit_pairs(corpus, sides)
-    production = None
-    if dataset.production and not dataset.production_doubt:
-        production = Production([replace(e, label=number.get(e.label, -1)) for e in dataset.production], judge)
-        tested = [
-            s
-            for rank, s in enumerate(leading)
-            if rank < LEADING or s.verdict == "shortcut" or s.word.startswith("form:")
-        ]
-        for suspect in tested:
-            production.judge_feature(suspect)
-        for form in (s for s in tested if s.word.startswith("form:") and s.change == "broken"):
-            if any(s.verdict == "shortcut" and s is not form and s.tokens[0] in form.tokens for s in tested):
-                form.verdict, form.reasons = "unsure", [*form.reasons, "Some of them are shortcuts, which may be why."]
+    texts = one_of_each(dataset.production)
+    found.production_texts = len(texts)
+    found.production_doubt = _doubt(texts, len(dataset.production), corpus.rows) if texts else None
+    if texts and not found.production_doubt:
+        texts = [replace(row, label=number.get(row.label, NO_LABEL)) for row in texts]
+        shortcuts = [one for one in suspects if one.verdict == "shortcut"]
+        found.production = Production(texts, judge, shortcuts)
+        forms = [one for one in strongest if one.word.startswith("form:")]
+        for suspect in sorted({*found.leading, *shortcuts, *forms}, key=lambda one: (-one.strength, one.word)):
+            found.production.judge_feature(suspect)
+        for suspect in with_values:
+            if suspect.kind != "side":
+                found.production.compare_values(suspect, parse_feature(suspect.word, found.sides))
 
+    # To remove a feature costs accuracy, and pays only if a model could get much of a label from that feature alone.
+    for suspect in suspects:
+        if suspect.verdict == "shortcut" and suspect.kind != "theme" and suspect.explained < EXPLAINS:
+            suspect.verdict = "unsure"
+            suspect.reasons = [*(one for one in suspect.reasons if one != Reason.NO_DOUBT), Reason.EXPLAINS_LITTLE]
+    found.suspects = _in_order(suspects + with_values, found.leading)
+    return found
+
+
+def _in_order(suspects: list[Suspect], leading: list[Suspect]) -> list[Suspect]:
     telling_sides = [suspect for suspect in suspects if suspect.kind == "side" and suspect.asks]
 
     def order(suspect: Suspect) -> tuple[float, ...]:
         """By verdict. Then come the questions, those that changed, those that surprise, and the leading ones."""
-        is_found = suspect.verdict == "shortcut" or suspect.change in ("gone", "broken")
-        stands_out = suspect.asks or is_found or suspect.score > CLEAR or suspect in leading[:LEADING]
+        is_found = suspect.verdict == "shortcut" or suspect.change in ("gone", "broken", "shifted")
+        stands_out = suspect.asks or is_found or suspect.score > CLEAR or suspect in leading
         size = suspect.strength if is_found else suspect.score
         if telling_sides == [suspect]:  # where both sides tell alike, it is more likely their topic that does
             size = math.inf
         return not stands_out, VERDICTS.index(suspect.verdict), not suspect.asks, not is_found, -size
 
-    suspects, leading = sorted(suspects, key=order), leading[:LEADING]
-    return Audit(suspects, leading, corpus, names, sides, notes, encoder, production, dataset.production_doubt)
+    return sorted(suspects, key=order)
 
 
-def _without_copies(examples: Sequence[Example]) -> tuple[list[Example], list[str]]:
-    """The longest row of each label in each family of near copies, since the others are no new evidence. And notes."""
-    texts = [joined(example.input) for example in examples]
-    family = copies.near_copies([example.input for example in examples], NEAR_COPY)
-    longest: dict[tuple[int, int], int] = {}
-    for row in sorted(range(len(texts)), key=lambda row: -len(texts[row])):
-        longest.setdefault((family[row], examples[row].label), row)
-    notes = []
-    if repeats := len(texts) - len(longest):
-        notes.append(f"rows that repeat another row or a part of it were not counted: {repeats:,}")
-    same = copies.equal_pairs(map(copies.wording, texts))
-    if conflicts := [
-        f"{examples[b].number} and {examples[a].number}" for a, b in same if examples[a].label != examples[b].label
-    ]:
-        shown = ", ".join(conflicts[:5]) + (", ..." if conflicts[5:] else "")
-        notes.append(f"pairs of rows with nearly the same text but different labels: {len(conflicts):,} ({shown})")
-    return [examples[row] for row in sorted(longest.values())], notes
+def _without_copies(rows: Sequence[Row]) -> tuple[list[Row], list[tuple[int | None, int | None]]]:
+    """The longest row of each label among near copies, since the others are no new evidence. And the conflicts."""
+    longest: dict[tuple[int | None, int], Row] = {}
+    first: dict[int, Row] = {}
+    conflicts = []
+    for row in sorted(rows, key=lambda row: -len(joined(row.input))):
+        longest.setdefault((row.copy_of, row.label), row)
+        if (other := first.setdefault(row.fingerprint.wording, row)).label != row.label:
+            conflicts.append((other.number, row.number))
+    return [row for row in rows if longest[row.copy_of, row.label] is row], conflicts
 
 
-def _encoder_for(corpus: Corpus, notes: list[str]) -> SentenceEncoder | None:
-    """The encoder for themes. If there is none, `notes` gets the reason. The rest of the audit needs no download."""
+def _load_encoder(found: Audit) -> None:
+    """Themes are of English words. The rest of the audit needs no download."""
     try:
-        encoder, reason = sentence_encoder(), "most of the words are not English"
-        rows = {word: len(corpus.rows_of[word]) for word in corpus.words}
-        if 2 * sum(count for word, count in rows.items() if word in encoder.place) >= sum(rows.values()):
-            return encoder
+        encoder = sentence_encoder()
     except UserError as error:
-        reason = str(error)
-    notes.append(f"themes were not looked for, so a source of rows would go unseen: {reason}")
-    return None
+        found.encoder_error = str(error)
+        return
+    rows = {word: len(found.corpus.rows_of[word]) for word in found.corpus.words}
+    if 2 * sum(count for word, count in rows.items() if word in encoder.place) >= sum(rows.values()):
+        found.encoder = encoder
+
+
+def _doubt(texts: Sequence[Row], with_copies: int, training: Sequence[Row]) -> Literal["few", "language"] | None:
+    if min(with_copies, 2 * len(texts)) < FEWEST_PRODUCTION:  # some may be near copies
+        return "few"
+    # In another language, the commonest words of the training texts are far rarer.
+    ours, theirs = (
+        Counter(token for row in sample(rows, 1000, 0, "language") for token in tokens_of(row.text) if token.isalpha())
+        for rows in (training, texts)
+    )
+    common = [word for word, _ in ours.most_common(50)]
+    before, now = (sum(counts[word] for word in common) / max(1, counts.total()) for counts in (ours, theirs))
+    return "language" if now < SAME_LANGUAGE * before else None

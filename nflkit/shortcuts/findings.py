@@ -1,162 +1,177 @@
-"""A whole audit, of labelled rows alone or of a classifier on them, with its results as `audit.py --json` has them."""
+"""A whole audit, of labelled rows alone or of a classifier on them, with everything that its report shows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nflkit import data
-from nflkit.data import Example
-from nflkit.features.features import parse_feature, theme_words
-from nflkit.models.checkpoint import Pretrained
-from nflkit.models.embeddings import Embeddings, embeddings_of
-from nflkit.shortcuts import data_audit, model_audit, model_groups
+from nflkit.features.expert import cross_validated
+from nflkit.features.features import Feature, parse_feature
+from nflkit.intervals import mean_recall, mean_recall_interval, recalls
+from nflkit.models.embeddings import Embeddings
+from nflkit.rows.row import Row
+from nflkit.shortcuts import model_audit, model_groups
 from nflkit.shortcuts.candidates import Suspect
 from nflkit.shortcuts.classifiers import Audited, match_labels
-from nflkit.shortcuts.data_audit import Audit
+from nflkit.shortcuts.data_audit import Audit, open_questions
 from nflkit.shortcuts.model_audit import Model, Reliance
-from nflkit.tables.datasets import Dataset
-from nflkit.terminal import log
-from nflkit.text import joined
-from nflkit.thresholds import ENOUGH_ROWS, LEANING, TIED
+from nflkit.shortcuts.novelty import Novelty, novelty
+from nflkit.shortcuts.own_shortcuts import OwnShortcut, own_shortcuts
+from nflkit.shortcuts.reasons import Reason
+from nflkit.thresholds import CORRELATED, ENOUGH_ROWS, LEANING
 
-_EXAMPLES, _SAMPLE = 3, 800
+_EXAMPLES, _SAMPLE, _LEADING = 3, 800, 5
 
 
-class Report(NamedTuple):
-    findings: list[dict[str, Any]]  # most suspect first
-    suspects: list[Suspect]  # all of them, in that order
+@dataclass
+class Finding:
+    suspect: Suspect
+    feature: Feature
+    count: int  # of the rows that hold it, exactly as --watch would match them
+    share: float  # of those, under the label that it favours
+    examples: list[Row]
+    production_rows: list[Row] | None  # that hold it, if production was used
+    reliance: Reliance | None  # if a classifier was audited
+
+
+class WordCounting(NamedTuple):
+    """The mean recall of naive Bayes."""
+
+    in_training: float
+    in_production: float
+    labelled: int
+    has_fallen: bool  # whether it is clearly lower in production
+
+
+@dataclass
+class ModelReport:
+    name: str
+    labels: list[str]  # its own, or the data's where they match
+    truncated: int  # texts
+    reliances: dict[Suspect, Reliance] = field(default_factory=dict)  # the most relied on first
+    predicted: dict[str, tuple[float, float]] = field(default_factory=dict)  # each label's share here and in production
+
+
+@dataclass
+class Report:
     audit: Audit
-    classifier: str | None  # its name, if one was audited
-    predicted: dict[str, tuple[float, float]]  # its share of each label in the audited rows, and in production
+    suspects: list[Suspect]  # the most suspect first, with a classifier's part in their verdicts
+    findings: list[Finding]  # the first of those
+    model: ModelReport | None
+    leading: list[Suspect]  # that a model would rely on most
+    leading_recall: float | None  # that those give alone
+    word_counting: WordCounting | None = None
+    novelty: Novelty | None = None
+    own_shortcuts: list[OwnShortcut] = field(default_factory=list)
+
+    @property
+    def shortcuts(self) -> list[Suspect]:
+        return [suspect for suspect in self.suspects if suspect.verdict == "shortcut"]
+
+    @property
+    def questions(self) -> list[Suspect]:
+        return open_questions(self.suspects)
 
 
-def audit_for_training(examples: Sequence[Example], dataset: Dataset, base: Pretrained) -> tuple[list[str], list[str]]:
-    """The spellings of the shortcuts, and those of the features that the user must judge."""
-    found = data_audit.audit(examples, dataset, embeddings_of(base))
-    for note in found.notes[-1:] if found.encoder is None else ():
-        log.warning(note)
-    return [s.word for s in found.suspects if s.verdict == "shortcut"], [s.word for s in found.suspects if s.asks]
+def report(found: Audit, embeddings: Embeddings, classifier: Audited | None, top: int) -> Report:
+    model = _audit_model(classifier, found, embeddings) if classifier else None
+    suspects = list(model.reliances) if model else found.suspects
+    findings = [_finding(one, found, model.reliances[one] if model else None) for one in suspects[:top]]
+    leading = [] if model else [suspect for suspect in found.leading if suspect.kind != "theme"][:_LEADING]
+    result = Report(found, suspects, findings, model, leading, None)
+    corpus = found.corpus
+    if leading:
+        predictions = cross_validated([parse_feature(one.word) for one in leading], corpus.rows, len(found.labels))
+        result.leading_recall = mean_recall(corpus.labels.tolist(), predictions)
+    if production := found.production:
+        if found.encoder:
+            result.novelty = novelty(corpus.rows, production.rows, found.encoder)
+        known = production.labels >= 0
+        truth = production.labels[known].tolist()
+        if production.labels_are_random and len(set(truth)) > 1:
+            before = mean_recall(corpus.labels.tolist(), production.judge.bayes.logits().argmax(1).tolist())
+            said = production.bayes.logits().argmax(1).numpy()[known].tolist()
+            has_fallen = mean_recall_interval(recalls(truth, said).values())[1] < before
+            result.word_counting = WordCounting(before, mean_recall(truth, said), len(truth), has_fallen)
+            result.own_shortcuts = own_shortcuts(list(compress(production.rows, known)), corpus.rows)
+    return result
 
 
-def report(
-    examples: Sequence[Example],
-    dataset: Dataset,
-    embeddings: Embeddings,
-    classifier: Audited | None,
-    top: int,
-    min_count: int,
-) -> Report:
-    found = data_audit.audit(examples, dataset, embeddings, min_count)
-    measured: dict[Suspect, dict[str, Any]] = {suspect: {} for suspect in found.suspects}
-    predicted: dict[str, Any] = {}
-    if classifier:
-        measured, predicted = _audit_model(classifier, found, embeddings)
-    for note in found.notes:
-        log.warning(note)
-    findings = [_finding(suspect, found) | measured[suspect] for suspect in list(measured)[:top]]
-    return Report(findings, list(measured), found, classifier.name if classifier else None, predicted)
-
-
-def _finding(suspect: Suspect, found: Audit) -> dict[str, Any]:
-    corpus, feature = found.corpus, parse_feature(suspect.word, found.sides)
-    rows = np.flatnonzero(feature.holds(corpus.examples)) if feature.is_in_text else suspect.rows  # the exact count
-    typical = [corpus.examples[row] for row in rows.tolist() if corpus.labels[row] == suspect.label]
-
-    def shown(examples: Sequence[Example]) -> list[dict[str, Any]]:
-        """Of a pair, only the text that has the feature."""
-        sides = [(e.first if feature.side and feature.side.is_first else e.text) for e in examples[:_EXAMPLES]]
-        texts = sides if feature.side or feature.is_in_text else [joined(e.input) for e in examples[:_EXAMPLES]]
-        return [{"row": example.number, "text": text} for example, text in zip(examples, texts, strict=False)]
-
-    finding = {
-        "word": suspect.word,
-        "score": suspect.score,
-        "label": found.labels[suspect.label],
-        "count": len(rows),
-        "share": len(typical) / max(1, len(rows)),
-        "kind": suspect.kind,
-        "verdict": suspect.verdict,
-        "reasons": suspect.reasons,
-        "examples": shown(typical),
-        "production": None,
-    }
+def _finding(suspect: Suspect, found: Audit, reliance: Reliance | None) -> Finding:
+    corpus = found.corpus
+    feature = parse_feature(suspect.word, found.sides)
+    rows = np.flatnonzero(feature.holds(corpus.rows)) if feature.is_in_text else suspect.rows
+    typical = [corpus.rows[row] for row in rows.tolist() if corpus.labels[row] == suspect.label]
+    later = None
     if found.production and not feature.has_values:
-        holders = list(compress(found.production.examples, feature.holds(found.production.examples)))
-        share = len(holders) / len(found.production.examples)
-        finding["production"] = {"count": len(holders), "share": share, "change": suspect.change or "unknown"}
-        finding["production_examples"] = shown(holders)
-    words = {"theme": theme_words(suspect.word), "side": list(suspect.tokens)}.get(suspect.kind)
-    return finding if words is None else finding | {"words": words}
+        later = list(compress(found.production.rows, feature.holds(found.production.rows)))
+    elif found.production and suspect.grown_value:
+        values = feature.values(found.production.rows)
+        later = [
+            row for row, value in zip(found.production.rows, values, strict=True) if value == suspect.grown_value[0]
+        ]
+    if later:
+        later.sort(key=lambda row: row.number or 0)
+    first_rows = sorted(typical, key=lambda row: row.number or 0)[:_EXAMPLES]
+    return Finding(suspect, feature, len(rows), len(typical) / max(1, len(rows)), first_rows, later, reliance)
 
 
-def _audit_model(
-    classifier: Audited, found: Audit, embeddings: Embeddings
-) -> tuple[dict[Suspect, Any], dict[str, Any]]:
-    """The features with what the classifier makes of them, the most relied on first. And its labels' shares."""
-    examples, model = found.corpus.examples, Model(classifier, found.corpus.examples)
-    if cut := classifier.count_cut([example.input for example in examples]):
-        found.notes.append(
-            f"{cut:,} texts are truncated for {classifier.name}, so it may rely on words that these rows cannot show"
-        )
-    sample = np.array(data.sample(range(len(examples)), _SAMPLE, 0, "model audit"))
+def _audit_model(classifier: Audited, found: Audit, embeddings: Embeddings) -> ModelReport:
+    rows = found.corpus.rows
+    model = Model(classifier, rows)
+    sample = np.array(data.sample(range(len(rows)), _SAMPLE, 0, "model audit"))
     matched = match_labels(classifier, model.of_rows(sample), model.labels[sample], found.labels)
-    names = [classifier.labels[i] if m is None else found.labels[m] for i, m in enumerate(matched)]
-    model.classifier = classifier if classifier.has_names else classifier._replace(labels=names)
+    names = [classifier.labels[i] if label is None else found.labels[label] for i, label in enumerate(matched)]
+    result = ModelReport(classifier.name, names, classifier.count_cut([row.input for row in rows]))
+
     results = model_groups.followed(model, found, sample)
     results += model_audit.measure(
         model, found.suspects, embeddings, model_groups.words_of_mistakes(model, found, sample)
     )
-    # Where no row breaks the tie, the model cannot be tried on a feature. The data's finding then still stands.
-    tried = {result.suspect.word for result in results}
-    for suspect in (s for s in found.suspects if (s.asks or s.verdict == "shortcut") and s.word not in tried):
-        results.append(Reliance(suspect, -1, 0.0, 0.0, 0.0))
+    # With no counterexamples, the model cannot be tried on a feature. The data's finding then still stands.
+    tried = {one.suspect.word for one in results}
+    untried = [one for one in found.suspects if (one.asks or one.verdict == "shortcut") and one.word not in tried]
+    results += [Reliance(suspect, None, 0.0, 0.0, 0.0) for suspect in untried]
+    judged = {_with_verdict(one, model, matched, found): one for one in results}
 
-    measured: dict[Suspect, dict[str, Any]] = {}
-    for result in results:
-        suspect = _with_verdict(result, model, matched[result.label])
-        figures = {name: getattr(result, name) for name in ("reliance", "effect", "flips")}
-        measured[suspect] = figures | {"neighbors": list(result.neighbors), "flipped": list(result.flipped[:_EXAMPLES])}
-        measured[suspect] |= {"label": names[result.label]} if result.label >= 0 else {}
-    # Removing any strong word moves a model. So only a suspect competes with the words that had neighbors.
-    order = sorted(
-        measured,
-        key=lambda s: (not (measured[s]["neighbors"] or s.verdict == "shortcut" or s.asks), -measured[s]["reliance"]),
-    )
-    predicted = {}
+    def order(suspect: Suspect) -> tuple[bool, float]:
+        """Removing any strong word moves a model. So only a suspect competes with the words that had neighbors."""
+        competes = judged[suspect].neighbors or suspect.verdict == "shortcut" or suspect.asks
+        return not competes, -judged[suspect].reliance
+
+    result.reliances = {suspect: judged[suspect] for suspect in sorted(judged, key=order)}
     if found.production:
-        both = (model.of_rows(sample), model.of(data.sample(found.production.examples, _SAMPLE, 0, "model audit")))
-        predicted = {
-            name: tuple((p.argmax(1) == i).double().mean().item() for p in both) for i, name in enumerate(names)
-        }
-    return {suspect: measured[suspect] for suspect in order}, predicted
+        later = model.of(data.sample(found.production.rows, _SAMPLE, 0, "model audit"))
+        for i, name in enumerate(names):
+            before, now = ((one.argmax(1) == i).double().mean().item() for one in (model.of_rows(sample), later))
+            result.predicted[name] = (before, now)
+    return result
 
 
-def _with_verdict(found: Reliance, model: Model, label: int | None) -> Suspect:
-    """`label` is the data's for the label that the feature pushes the classifier towards, if the data have one."""
-    suspect, is_edited = found.suspect, bool(found.by_row)
-    if found.label < 0:
-        return replace(suspect, reasons=[*suspect.reasons, "No rows here can test the model on it."])
-    change = f"swapping it for {', '.join(found.neighbors)}" if found.neighbors else "removing it"
-    change = change if is_edited else "going to rows of the same label without it"
+def _with_verdict(found: Reliance, model: Model, matched: Sequence[int | None], audit: Audit) -> Suspect:
+    """`matched` has the data's label for each of the classifier's, where the data have one."""
+    # A column's rows may now be those of another value.
+    counted = audit.corpus.suspect(found.suspect.word, found.suspect.kind, found.suspect.rows)
+    suspect = replace(found.suspect, label=counted.label, share=counted.share, coverage=counted.coverage)
+    if found.label is None:
+        return replace(suspect, reasons=[*suspect.reasons, Reason.UNTESTED])
     # Between two groups that a model is sure of, log-odds can differ widely while no prediction does.
-    if found.reliance < LEANING or (not is_edited and found.effect < TIED):
-        is_cured = suspect.verdict == "shortcut" and not is_edited
+    if found.reliance < LEANING or (not found.is_edited and found.effect < CORRELATED):
+        is_cured = suspect.verdict == "shortcut" and not found.is_edited
         verdict = "unsure" if is_cured else suspect.verdict
-        reasons = [f"The model hardly relies on it: {change} can leave it unmoved.", *suspect.reasons]
-        return replace(suspect, verdict=verdict, reasons=reasons, asks=False)
-    verdict, reasons = suspect.verdict, suspect.reasons
+        return replace(suspect, verdict=verdict, reasons=[Reason.NOT_RELIED_ON, *suspect.reasons], asks=False)
+
+    label = matched[found.label]
     # A shortcut pushes towards its label in the rows of other labels too.
     in_other_rows = [push for row, push in found.by_row.items() if model.labels[row] != label]
     if label is None:
-        verdict, label = "unsure", suspect.label
-        reasons = ["No row here has that label, so these rows cannot judge it."]
-    elif not model.is_tied(suspect, label) and (not is_edited or fmean(in_other_rows or [0]) >= LEANING):
+        suspect = replace(suspect, verdict="unsure", reasons=[Reason.LABEL_ABSENT])
+    elif not model.is_correlated(suspect, label) and (not found.is_edited or fmean(in_other_rows or [0]) >= LEANING):
         verdict = "shortcut" if len(suspect.rows) >= ENOUGH_ROWS else "unsure"
-        reasons = ["Yet these rows do not tie it to that label."]
-    reasons, asks = [f"The model relies on it: {change} moves it.", *reasons], not is_edited and verdict == "unsure"
-    share = float((model.labels[suspect.rows] == label).mean())
-    return replace(suspect, label=label, share=share, verdict=verdict, reasons=reasons, asks=asks)
+        suspect = replace(suspect, verdict=verdict, reasons=[Reason.UNCORRELATED])
+    asks = not found.is_edited and suspect.verdict == "unsure"
+    return replace(suspect, reasons=[Reason.RELIED_ON, *suspect.reasons], asks=asks)

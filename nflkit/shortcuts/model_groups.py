@@ -13,14 +13,15 @@ from nflkit.features.features import MOST_GROUPS, parse_feature
 from nflkit.shortcuts.candidates import Suspect
 from nflkit.shortcuts.data_audit import Audit
 from nflkit.shortcuts.model_audit import Model, Reliance
+from nflkit.shortcuts.reasons import Reason
 from nflkit.shortcuts.themes import find_themes
-from nflkit.thresholds import CLEAR, LIKELY
+from nflkit.thresholds import CLEAR, FEWEST_COMPARED, LIKELY
 
 _ROWS_OF_A_GROUP, _MOST_FEATURES, _MOST_WORDS, _FREQUENT = 40, 24, 10, 2000
 
 
 def words_of_mistakes(model: Model, found: Audit, sample: np.ndarray) -> list[Suspect]:
-    """The words whose rows lean most to one prediction, beyond what their true labels explain."""
+    """The words whose rows go most with one prediction, beyond what their true labels explain."""
     residuals, labels = model.of_rows(sample), model.labels[sample]
     for label in np.unique(labels):
         residuals[labels == label] -= residuals[labels == label].mean(0)
@@ -34,21 +35,19 @@ def words_of_mistakes(model: Model, found: Audit, sample: np.ndarray) -> list[Su
 
 def followed(model: Model, found: Audit, sample: np.ndarray) -> list[Reliance]:
     """How far the predictions follow each theme, column and side of the data, and each theme of their own."""
-    groups = {
-        s.word: s for s in found.suspects if s.kind in ("theme", "column", "side", "overlap") and "=" not in s.word
-    }
+    groups = {s.word: s for s in found.suspects if s.kind == "theme" or s.recall_alone is not None}
     # A model may follow a column or a theme that says nothing of the label in these rows.
     for name in dict.fromkeys(s.word.partition("=")[0] for s in found.suspects if s.kind == "column"):
-        if len(set(parse_feature(name).values(model.examples))) <= MOST_GROUPS:
+        if len(set(parse_feature(name).values(model.rows))) <= MOST_GROUPS:
             groups.setdefault(name, Suspect(name, "column", np.arange(len(model.labels))))
     if found.encoder:
         predicted = np.full(len(model.labels), -1)
         predicted[sample] = model.of_rows(sample).argmax(1).numpy()
         for theme in find_themes(found.corpus, found.encoder, predicted):
-            groups.setdefault(theme.word, replace(theme, reasons=["Only you can say whether the label means this."]))
+            groups.setdefault(theme.word, replace(theme, reasons=[Reason.USER_DECIDES]))
     results = []
     for suspect in list(groups.values())[:_MOST_FEATURES]:
-        values = sorted(parse_feature(suspect.word, found.sides).parts(model.examples).values(), key=sum, reverse=True)
+        values = sorted(parse_feature(suspect.word, found.sides).parts(model.rows).values(), key=sum, reverse=True)
         parts = filter(None, (_compare(model, suspect, np.array(held), sample) for held in values[:5]))
         results += sorted(parts, key=lambda part: -part.reliance)[:1]
     return results
@@ -59,14 +58,14 @@ def _compare(model: Model, suspect: Suspect, held: np.ndarray, sample: np.ndarra
     changes, variances = [], []
     for label in np.argsort(-np.bincount(model.labels))[:10]:
         sides = [np.flatnonzero((model.labels == label) & (held == side)) for side in (True, False)]
-        if min(map(len, sides)) < 5:
+        if min(map(len, sides)) < FEWEST_COMPARED:
             continue
-        figures = []
+        measures = []
         for rows in sides:  # the rows of the sample come first, as they are already known
             p = model.of_rows(rows[np.argsort(~np.isin(rows, sample), kind="stable")][:_ROWS_OF_A_GROUP])
-            figures.append(torch.stack([p.logit(eps=1e-9), p, (p == p.amax(1, keepdim=True)).double()], dim=1))
-        changes.append(figures[0].mean(0) - figures[1].mean(0))  # [3, C]: log-odds, probability and predictions
-        variances.append(sum(side[:, 0].var(0) / len(side) for side in figures))
+            measures.append(torch.stack([p.logit(eps=1e-9), p, (p == p.amax(1, keepdim=True)).double()], dim=1))
+        changes.append(measures[0].mean(0) - measures[1].mean(0))  # [3, C]: log-odds, probability and predictions
+        variances.append(sum(side[:, 0].var(0) / len(side) for side in measures))
     if not changes:
         return None
     log_odds, effect, flips = torch.stack(changes).mean(0)

@@ -13,41 +13,42 @@ from nflkit.shortcuts import meaning
 from nflkit.shortcuts.candidates import Corpus, Suspect, union
 from nflkit.shortcuts.word_families import group_words
 from nflkit.text import MARKS, WORD, stems
-from nflkit.thresholds import CLEAR, USUALLY
+from nflkit.thresholds import CLEAR, FAMILY_VARIANCE, OTHER_VARIANCE, USUALLY, WORD_VARIANCE
 
-_GROWN = 40  # of the highest scores, and of the strongest leans
+_GROWN = 40  # of the highest scores, and of the strongest correlations
 _FAMILY_WORDS = 4000
+_VARIANCES = {"word": WORD_VARIANCE, "family": FAMILY_VARIANCE}
 
 
 def give_scores(suspects: Sequence[Suspect], corpus: Corpus, expected: Tensor | None = None) -> None:
-    """Features with no `expected` leans should not lean at all."""
+    """A feature with no `expected` log-odds ratios should go with no label."""
     counts = corpus.count([suspect.rows for suspect in suspects])
     expected = torch.zeros_like(counts) if expected is None else expected
     is_outside = torch.tensor([suspect.kind in ("column", "length") for suspect in suspects], dtype=torch.bool)
-    doubts = torch.tensor([meaning.DOUBT.get(suspect.kind, meaning.DOUBT["other"]) for suspect in suspects])
+    variances = torch.tensor([_VARIANCES.get(suspect.kind, OTHER_VARIANCE) for suspect in suspects])
     by_rows = torch.from_numpy(corpus.label_rows / len(corpus.labels))  # a longer text is no likelier to have these
-    outside, inside = (meaning.scores(counts, expected, prior, doubts) for prior in (by_rows, corpus.prior))
+    outside, inside = (meaning.scores(counts, expected, prior, variances) for prior in (by_rows, corpus.prior))
     scores = torch.where(is_outside, outside, inside)
-    for suspect, score, leans in zip(suspects, scores.tolist(), expected, strict=True):
-        suspect.score, suspect.expected = score, leans
+    for suspect, score, ratios in zip(suspects, scores.tolist(), expected, strict=True):
+        suspect.score, suspect.expected = score, ratios
 
 
 def scored_features(corpus: Corpus, embeddings: Embeddings) -> list[Suspect]:
     """All but the themes and the whole columns."""
     single, phrases = corpus.single_tokens(), corpus.phrases()
     words = sorted((suspect for suspect in single if suspect.kind == "word"), key=lambda word: -len(word.rows))
-    others = [s for s in [*single, *corpus.forms(), *corpus.outside_the_text()] if s.kind != "word"]
+    others = [s for s in [*single, *corpus.forms(), *corpus.endings(), *corpus.outside_the_text()] if s.kind != "word"]
     others = [suspect for suspect in others if len(suspect.rows) >= corpus.min_count]
     give_scores(others, corpus)
     lengths = sorted((suspect for suspect in others if suspect.kind == "length"), key=lambda suspect: -suspect.score)
     others = [suspect for suspect in others if suspect not in lengths[1:]]
     families = _score_words(words, corpus, embeddings) if words else []
-    if phrases:  # a phrase should lean as its tokens together do, or as the one that leans most
+    if phrases:  # a phrase should have the log-odds ratio of its tokens together, or of the strongest
         counts = corpus.count([corpus.rows_of[token] for phrase in phrases for token in phrase.tokens])
         direction = meaning.z_scores(corpus.count([phrase.rows for phrase in phrases]), corpus.prior).sign()
-        leans = meaning.log_odds(counts, counts.sum(1, keepdim=True), corpus.prior)[0].unflatten(0, (-1, 2))
-        leans = leans * direction[:, None]
-        give_scores(phrases, corpus, direction * torch.maximum(leans.sum(1), leans.amax(1)))
+        ratios = meaning.log_odds(counts, counts.sum(1, keepdim=True), corpus.prior)[0].unflatten(0, (-1, 2))
+        ratios = ratios * direction[:, None]
+        give_scores(phrases, corpus, direction * torch.maximum(ratios.sum(1), ratios.amax(1)))
 
     # The features that stand out grow by their context. A phrase or a family is listed only if it is surprising.
     found = [*words, *others, *(s for s in phrases + families if s.score > CLEAR or _is_symbols(s))]
@@ -73,7 +74,7 @@ def _repeats(suspect: Suspect, better: Suspect) -> bool:
     """Whether it shares a token with the better feature, and most of its rows."""
     if (suspect.kind == "pattern") != (better.kind == "pattern") or suspect.words.isdisjoint(better.words):
         return False
-    if better.word.startswith("form:"):  # a tag has its own tie, unless it is nearly all of its form
+    if better.word.startswith("form:"):  # a tag has its own correlation, unless it is nearly all of its form
         return suspect.kind == "form" and len(suspect.rows) >= USUALLY * len(better.rows)
     return 2 * np.isin(suspect.rows, better.rows).sum() > len(suspect.rows)
 
@@ -81,9 +82,7 @@ def _repeats(suspect: Suspect, better: Suspect) -> bool:
 def _score_words(words: list[Suspect], corpus: Corpus, embeddings: Embeddings) -> list[Suspect]:
     """Scores the words, and takes out the plurals that their singulars stand for. Gives the families of like words."""
     # A name such as Accra is nearly always written with a capital, and an embedding knows it best in that form.
-    written = Counter(
-        word for e in corpus.examples[:: 1 + len(corpus.examples) // 5000] for word in WORD.findall(e.text)
-    )
+    written = Counter(word for e in corpus.rows[:: 1 + len(corpus.rows) // 5000] for word in WORD.findall(e.text))
 
     def singular(word: str) -> str:
         plain = word[:-1].removesuffix("'") if len(word) > 3 and word.endswith("s") else word
@@ -99,9 +98,9 @@ def _score_words(words: list[Suspect], corpus: Corpus, embeddings: Embeddings) -
     singulars = [word for word in corpus.words if singular(word) == word]
     anchors = [word for word in singulars if len(corpus.rows_of[word]) >= corpus.min_count][: meaning.ANCHORS]
     counts, place_of = corpus.count([corpus.rows_of[word] for word in anchors]), {w: i for i, w in enumerate(anchors)}
-    leans, variances = meaning.log_odds(counts, counts.sum(1, keepdim=True), corpus.prior)
+    ratios, variances = meaning.log_odds(counts, counts.sum(1, keepdim=True), corpus.prior)
     noise = variances.gather(1, meaning.z_scores(counts, corpus.prior).argmax(1, keepdim=True))[:, 0]
-    model = meaning.MeaningModel(vectors(anchors), leans, noise)
+    model = meaning.MeaningModel(vectors(anchors), ratios, noise)
 
     def places(some: Sequence[str]) -> Tensor:
         return torch.tensor([place_of.get(word, -1) for word in some])

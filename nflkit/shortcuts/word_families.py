@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_SIZES = (6, 18, 54, 162)
+from nflkit.thresholds import FAMILY_SIZES, TIGHT_FAMILY
 
 
 def group_words(vectors: Tensor) -> list[list[int]]:
     """Groups of several sizes among unit vectors [W, D]. The labels have no part in this choice."""
-    sizes = [size for size in _SIZES if 3 * size <= len(vectors)]
+    sizes = [size for size in FAMILY_SIZES if 3 * size <= len(vectors)]
     if not sizes:
         return []
 
@@ -34,7 +34,7 @@ def _tightest(groups: Tensor, vectors: Tensor) -> Tensor:
     for i in tightness.argsort(descending=True, stable=True).tolist():
         group = groups[i].tolist()
         # The mean of `size` unrelated unit vectors has the length 1 / √size.
-        if tightness[i] > 1.5 / math.sqrt(size) and len(taken.intersection(group)) <= size / 2:
+        if tightness[i] > TIGHT_FAMILY / math.sqrt(size) and len(taken.intersection(group)) <= size / 2:
             kept.append(i)
             taken.update(group)
     return groups[kept]

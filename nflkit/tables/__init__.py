@@ -1,4 +1,4 @@
-"""Users' files and Python values become labelled examples here, and predictions become files again.
+"""Users' files and Python values become tables here, and predictions become files again.
 
-Nothing in this folder knows of a model.
+Nothing in this folder knows of a model, or of what a row is used for.
 """

@@ -1,13 +1,10 @@
-"""The names of a table's columns, which of them usually hold the text and the label, and the other columns' values."""
+"""The names of a table's columns, and which of them usually hold the text and the label."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 
-from nflkit.data import Example
-from nflkit.errors import UserError
-from nflkit.settings import Names, each
-from nflkit.terminal import listed
+from nflkit.tables.reading import Names, each
 
 USUAL = {
     "text": ("text", "sentence", "review", "comment_text"),
@@ -44,13 +41,3 @@ def distinct_names(columns: Sequence[str]) -> list[str]:
 def plain_value(value: str) -> str:
     """A value does not depend on case, on how an accent is stored, or on whether a whole number is written as 1.0."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", " ".join(value.split()).casefold()))
-
-
-def column_values(examples: Sequence[Example], name: str, must_exist: bool = False) -> list[str | None]:
-    """Each row's plain value in one of the other columns, or None if the row has no such column."""
-    present = list(dict.fromkeys(key for example in examples for key in example.columns))
-    keys = [key for key in present if plain_name(key) == plain_name(name)]
-    if not keys and (must_exist or f"{plain_name(name)}_1" in map(plain_name, present)):
-        others = listed(present) or "none"
-        raise UserError(f"no single column is called {name!r}: besides the text and the label, there are {others}")
-    return [next((plain_value(e.columns[key]) for key in keys if key in e.columns), None) for e in examples]

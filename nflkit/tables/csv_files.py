@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 from nflkit.errors import UserError
-from nflkit.settings import Names
 from nflkit.tables.columns import USUAL, plain_name, text_names
 from nflkit.tables.other_formats import Lines, Rows, format_suffix
+from nflkit.tables.reading import Names
 from nflkit.terminal import log
 from nflkit.text import MAX_TEXT
 

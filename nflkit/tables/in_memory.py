@@ -8,11 +8,17 @@ from typing import Any
 import numpy as np
 
 from nflkit.errors import UserError
-from nflkit.settings import path_or_name
 from nflkit.tables.other_formats import class_names
-from nflkit.tables.table import Held, Table
+from nflkit.tables.table import Table
 
 IN_MEMORY = "<data in memory>"  # stands where a file's path would, in messages and in run.json
+
+
+def path_or_name(value: str | os.PathLike[str]) -> str:
+    """A string as it is. A Path is always a path, so it is spelt as no data set's name can be."""
+    if isinstance(value, str):
+        return value
+    return os.path.join(".", value) if os.fspath(value).isalnum() else os.fspath(value)
 
 
 def is_table(data: Any) -> bool:
@@ -84,15 +90,21 @@ def _text_columns(texts: list[Any]) -> dict[str, list[Any]]:
     return {"text": [first for first, _ in texts], "text_pair": [second for _, second in texts]}
 
 
-def as_source(data: Any, labels: Any = None, needs_labels: bool = True) -> Any:
-    """A path or a data set's name as a string, anything in memory as a Held table, and None as None."""
+def _of_lists(columns: dict[str, list[Any]]) -> Table:
+    table = as_table(columns)
+    table.is_of_lists = True
+    return table
+
+
+def as_source(data: Any, labels: Any = None, needs_labels: bool = True) -> str | Table:
+    """A path or a data set's name as a string, and anything in memory as a table."""
     if labels is not None:
         texts = values_of(data, "with labels given, the data")
-        return as_source(_text_columns(texts) | {"label": values_of(labels, "labels")})
-    if data is None or isinstance(data, str | os.PathLike):
-        return data and path_or_name(data)
+        return _of_lists(_text_columns(texts) | {"label": values_of(labels, "labels")})
+    if isinstance(data, str | os.PathLike):
+        return path_or_name(data)
     if is_table(data):
-        return Held.of(as_table(data))
+        return as_table(data)
     if is_texts_and_labels(data):
         return as_source(*data)
     rows = values_of(data, "the data")
@@ -103,10 +115,10 @@ def as_source(data: Any, labels: Any = None, needs_labels: bool = True) -> Any:
         return as_source([row[0] if is_pair(row) else row[:2] for row in rows], [row[-1] for row in rows])
     if needs_labels:
         raise UserError("the texts have no labels: give (texts, labels), a dict of columns, a DataFrame or a path")
-    return as_source({"text": rows})
+    return _of_lists({"text": rows})
 
 
-def as_sources(data: Any, needs_labels: bool = True) -> Any:
+def as_sources(data: Any, needs_labels: bool = True) -> list[str | Table]:
     """The same for one set of rows, or a list of paths and tables. A list of strings is texts, if none is a file."""
 
     def is_source(item: Any) -> bool:
@@ -119,4 +131,4 @@ def as_sources(data: Any, needs_labels: bool = True) -> Any:
         return isinstance(item, os.PathLike) or is_table(item)
 
     several = isinstance(data, list | tuple) and all(map(is_source, data))
-    return None if data is None else [as_source(one, None, needs_labels) for one in (data if several else [data])]
+    return [as_source(one, None, needs_labels) for one in (data if several else [data])]

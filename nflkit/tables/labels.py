@@ -5,7 +5,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from nflkit.errors import UserError
 from nflkit.terminal import listed, log
@@ -47,7 +46,7 @@ def find_label(spelling: str, labels: Sequence[str]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def unlabelled(path: Path, sign: str) -> UserError:
+def unlabelled(path: str, sign: str) -> UserError:
     """The error for a file that was to measure a model, and has no labels."""
     return UserError(f"{path} seems to have no labels, as {sign}: measure on a labelled file, or {LABEL_THEM}")
 
@@ -56,7 +55,7 @@ def unlabelled(path: Path, sign: str) -> UserError:
 class LabelColumn:
     """The spellings in a file's label column, each with its number of rows and the first of them."""
 
-    path: Path
+    path: str
     name: str
     as_written: bool  # --labels-are-classes
     rows: Counter[str] = field(default_factory=Counter)
@@ -71,18 +70,26 @@ class LabelColumn:
                 f" {self.name!r} looks like ids or scores: choose another with --label-column"
             )
 
-    def drop_missing(self, known: Sequence[str], optional: bool) -> None:
-        """Forget the spellings that stand for no label. A `known` label is never one of them."""
+    def drop_missing(self, known: Sequence[str], optional: bool) -> Counter[str]:
+        """Forget the spellings that stand for no label, and give their rows. A `known` label is never one of them."""
         keys = {spelling: label_key(spelling) for spelling in self.rows}
-        gaps = _MISSING | ({"na", "n/a", "none", "-1", "?"} if optional else set())  # where rows need no label
-        if all(re.fullmatch(r"[-\d.,]+|true|false|n/?a|none", key) for key in set(keys.values()) - gaps):
-            gaps |= {"na", "n/a", "none"}  # among names, these may be classes
-        gaps -= {label_key(label) for label in known}
-        for spelling in [spelling for spelling, key in keys.items() if key in gaps]:
+        gaps = set(_MISSING)
+        if all(_has_letter_or_digit(key) for key in keys.values() if not _is_punctuation(key)):
+            gaps |= set(filter(_is_punctuation, keys.values()))  # such as - or ?, unless the classes are + and -
+        is_all_numbers = all(re.fullmatch(r"[-\d.,]+|true|false|n/?a|none", key) for key in set(keys.values()) - gaps)
+        if is_all_numbers or optional:  # among the names of a training file, these may be classes
+            gaps |= {"na", "n/a", "none"}
+        known_keys = {label_key(label) for label in known}
+        could_be_minus_one = any(key.isdigit() and key not in keys.values() for key in known_keys)
+        if optional and not could_be_minus_one:  # a file of -1 and 1 is no file of 0 and 1 that lacks some labels
+            gaps.add("-1")
+        dropped: Counter[str] = Counter()
+        for spelling in [spelling for spelling, key in keys.items() if key in gaps - known_keys]:
             if self.as_written and not known:
                 log.warning(f"{self._where(spelling)}: {spelling!r} is a class too: empty its cells if it means none")
             else:
-                del self.rows[spelling]
+                dropped[spelling] = self.rows.pop(spelling)
+        return dropped
 
     def classes(self, class_names: Sequence[str]) -> list[str]:
         """The classes of a training file. They follow a ClassLabel's numbers, or else their own."""
@@ -116,8 +123,9 @@ class LabelColumn:
                 raise unlabelled(self.path, f"every row has {spelling[:40]!r}, and the classes are {listed(labels)}")
             if found is None:
                 raise UserError(
-                    f"{self._where(spelling)}: the label {spelling[:40]!r} is not in the training data,"
-                    f" whose labels are {listed(labels)}: correct or remove the row"
+                    f"{self._where(spelling)}: the label {spelling[:40]!r}, in {self.rows[spelling]:,} rows, is not in"
+                    f" the training data. Training has {listed(labels)}, and this file {listed(sorted(self.rows))}:"
+                    " spell them alike, or to add a class, copy its rows into the training file and train anew"
                 )
             if _zeros(spelling) != _zeros(labels[found]):
                 log.warning(f"{self._where(spelling)}: the label {spelling!r} is read as the class {labels[found]!r}")
@@ -171,6 +179,14 @@ class LabelColumn:
             f"{self._where(odd)}: the column {self.name!r} looks like {kind}, with {len(labels):,} values"
             f" such as {odd[:40]!r} in {rows:,} rows: {cure} with --label-column, or {_AS_WRITTEN}"
         )
+
+
+def _has_letter_or_digit(label: str) -> bool:
+    return any(character.isalnum() for character in label)
+
+
+def _is_punctuation(label: str) -> bool:
+    return all(unicodedata.category(character).startswith("P") for character in label)
 
 
 def _zeros(label: str) -> tuple[int, int]:

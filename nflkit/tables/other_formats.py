@@ -14,11 +14,15 @@ from pathlib import Path
 from typing import Any
 
 from nflkit.errors import UserError, import_extra
-from nflkit.settings import Names
 from nflkit.tables.columns import USUAL, plain_name, text_names
+from nflkit.tables.reading import Names
 from nflkit.terminal import log
 
 Rows = Iterator[tuple[int, list[Any]]]  # each with its number, in a text file the line it starts on; the header first
+
+
+class WrongEncoding(Exception):
+    """Its argument is the file."""
 
 
 def format_suffix(path: Path) -> str:
@@ -60,9 +64,7 @@ def _decoded(path: Path, encoding: str | None) -> Iterator[str]:
     except LookupError as error:
         raise UserError(f"--encoding {encoding} is unknown: try cp1252 or utf-16") from error
     except UnicodeError as error:
-        raise UserError(
-            f"{path} is not {encoding or 'UTF-8'} text: name its encoding, as in --encoding cp1252 or --encoding utf-16"
-        ) from error
+        raise WrongEncoding(path) from error
 
 
 class Lines:

@@ -6,26 +6,31 @@ import math
 import os
 import re
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
 from nflkit.errors import UserError
 from nflkit.files import atomic
 from nflkit.tables.columns import distinct_names
+from nflkit.tables.earlier_predictions import check_holds_predictions, check_nothing_is_lost
 from nflkit.tables.table import cell
-from nflkit.terminal import printable
+from nflkit.train import printable
 
 Predicted = Iterable[tuple[list[Any], dict[str, Any]]]  # each row's own values, and its result
 # Such as -5, -1,234.50, -1.234,50, -1e-3, -5% and -$5
 _NUMBER = re.compile(r"[+-][$€£¥]?[.,]?\d[\d.,'\xa0\u202f]*([eE][+-]?\d+)?\s?[%$€£¥]?")
 
 
-def _as_text(value: Any) -> str:
+def as_cell(value: Any) -> str:
     """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
     text = cell(value)
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text.strip())
     return "'" + text if is_formula else text
+
+
+def as_typed(text: str) -> str:
+    """The text that `as_cell` was given. A spreadsheet saves a CSV file's apostrophes with it."""
+    return text[1:] if text.startswith("'") and as_cell(text[1:]) == text else text
 
 
 def _as_json(value: Any) -> Any:
@@ -57,19 +62,19 @@ def write_predictions(file: TextIO, form: str, columns: list[str], rows: Predict
         while not set(added).isdisjoint(columns):  # the file has been through here before
             added = [f"new_{name}" for name in added]
         writer = csv.writer(file, delimiter="\t" if form == ".tsv" else ",")
-        writer.writerow(map(_as_text, columns + added))
+        writer.writerow(map(as_cell, columns + added))
         for values, r in rows:
             probabilities = [f"{p:.6f}" for p in r["probabilities"].values()] or [""] * len(labels)
-            writer.writerow([*map(_as_text, [*values, r["label"] or ""]), *probabilities])
+            writer.writerow([*map(as_cell, [*values, r["label"] or ""]), *probabilities])
 
 
 def save_predictions(out: Path, form: str, columns: list[str], rows: Predicted, labels: list[str]) -> None:
     encoding = "utf-8-sig" if form in (".csv", ".tsv") else "utf-8"  # Excel needs the mark
-    with (
-        atomic(out.resolve()) as path,
-        path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
-    ):
-        write_predictions(file, form, columns, rows, labels)
+    with atomic(out.resolve()) as path:
+        with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+            write_predictions(file, form, columns, rows, labels)
+        if out.exists():
+            check_nothing_is_lost(out, path, labels)
 
 
 def output_form(out: Path, as_json: bool, source: str | None) -> str:
@@ -84,24 +89,5 @@ def output_form(out: Path, as_json: bool, source: str | None) -> str:
     if out.exists():
         if not out.is_file() or (source and os.path.exists(source) and out.samefile(source)):
             raise UserError(f"--out would replace {out}, which is --data or no ordinary file: choose another name")
-        if not _holds_predictions(out):
-            raise UserError(f"--out would replace {out}, which holds no predictions: delete it, or choose another name")
+        check_holds_predictions(out)
     return form
-
-
-def _holds_predictions(path: Path) -> bool:
-    """Whether a file is empty, or starts with the header or the first result that `write_predictions` writes."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = (line.strip() for line in file if line.strip() not in ("", "[", "]", "[]"))
-        first = next(lines, "")
-        if first.startswith(('{"', '[{"')):
-            try:
-                result, _ = json.JSONDecoder().raw_decode(first.removeprefix("["))
-            except (ValueError, RecursionError):
-                return False
-            return {"text", "label", "probabilities"} <= set(result)
-        for line in islice(lines, 30):  # a column's quoted name may go on over several lines
-            if first.count('"') % 2 == 0:
-                break
-            first += line
-    return not first or bool(re.search(r'[,;\t]"?(new_)*predicted_label"?([,;\t]|$)', first))

@@ -1,1 +1,1 @@
-"""What happens around train.fit: the rows, the run folder, resuming, cancelling, the baselines, and testing."""
+"""Training on a user's files with the reference's loop: saving and resuming, debiasing, and the second stage."""

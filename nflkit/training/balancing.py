@@ -1,4 +1,4 @@
-"""Cancelling by groups: within each group of rows, every label gets the share that it has in all the rows.
+"""Debiasing by groups: within each group of rows, every label gets the share that it has in all the rows.
 
 Then a row's group says nothing of its label. Subsampling and reweighting follow Idrissi et al. (2022), and group DRO
 follows Sagawa et al. (2020).
@@ -17,16 +17,21 @@ from nflkit import data
 from nflkit.features.features import Feature
 from nflkit.features.sources import rival_sources
 from nflkit.nfl import Classifier
+from nflkit.rows.row import Row
+from nflkit.runtime import Runtime
+from nflkit.training.rows import Rows
 
 _DRO_RATE = 0.01
 
 Group = Hashable | None  # None: the row's group is unclear, so it is left out
 
 
-def groups_of(features: Sequence[Feature], examples: Sequence[data.Example]) -> tuple[list[Group], list[Feature]]:
+def groups_of(
+    features: Sequence[Feature], examples: Sequence[Row], runtime: Runtime
+) -> tuple[list[Group], list[Feature]]:
     """Each row's group, from its values and the features that it holds. Also those themes that are rival sources."""
     themes = [feature for feature in features if feature.words]
-    sources = rival_sources(themes, examples)
+    sources = rival_sources(themes, examples, runtime)
     parts: list[Sequence[Any]] = [sources] if sources else []
     for feature in features:
         if feature.has_values:
@@ -37,14 +42,15 @@ def groups_of(features: Sequence[Feature], examples: Sequence[data.Example]) -> 
 
 
 class Cells:
-    """The rows of each pair of a group and a label. A group with one label would teach the tie, so it is left out."""
+    """The rows of each group under each label. A group with one label would teach the shortcut, so it is left out."""
 
     def __init__(self, groups: Sequence[Group], labels: Sequence[int]) -> None:
         by_group: dict[Group, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         for row, (group, label) in enumerate(zip(groups, labels, strict=True)):
             if group is not None:
                 by_group[group][label].append(row)
-        self.count, totals = len(labels), Counter(labels)
+        self.count = len(labels)
+        totals = Counter(labels)
         self.every = [rows for cells in by_group.values() for rows in cells.values()]  # also those that are left out
         # the rows in groups that lack some label
         self.strays = sum(len(rows) for c in by_group.values() if len(c) < len(totals) for rows in c.values())
@@ -73,9 +79,9 @@ class Cells:
         return weights / weights.mean()
 
 
-def equal_draws(cells: Sequence[list[int]], seed: int, purpose: str) -> list[int]:
-    """As many rows as the cells have together, and equally many of each. A small cell's rows are repeated."""
-    size = math.ceil(sum(map(len, cells)) / len(cells))
+def equal_draws(cells: Sequence[list[int]], count: int, seed: int, purpose: str) -> list[int]:
+    """At least `count` rows, and equally many of each cell. A small cell's rows are repeated."""
+    size = math.ceil(count / len(cells))
     repeated = (
         data.shuffled(rows, seed, f"{purpose} {i}") * math.ceil(size / len(rows)) for i, rows in enumerate(cells)
     )
@@ -85,9 +91,10 @@ def equal_draws(cells: Sequence[list[int]], seed: int, purpose: str) -> list[int
 class GroupDro:
     """After each step, it shifts the rows' weights towards the cells whose loss was high. Cells are drawn equally."""
 
-    def __init__(self, rows: data.Rows) -> None:
+    def __init__(self, rows: Rows) -> None:
         assert rows.cells is not None
-        self.rows, self.cell_of = rows, rows.cells
+        self.rows = rows
+        self.cell_of = rows.cells
         self.set_shares(F.normalize(torch.ones(int(rows.cells.max()) + 1), p=1, dim=0))
 
     def set_shares(self, shares: Tensor) -> None:
@@ -102,7 +109,8 @@ class GroupDro:
         return model.head.register_forward_hook(remember)
 
     def update(self, indices: list[int]) -> None:
-        logits, cells = self.logits.cpu() + self.rows.offsets[indices], self.cell_of[indices]
+        logits = self.logits.cpu() + self.rows.offsets[indices]
+        cells = self.cell_of[indices]
         losses = F.cross_entropy(logits, self.rows.labels[indices], reduction="none")
         means = torch.zeros_like(self.shares).scatter_reduce(0, cells, losses, "mean", include_self=False)
         self.set_shares(F.normalize(self.shares * torch.exp(_DRO_RATE * means), p=1, dim=0))

@@ -5,130 +5,158 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from filelock import FileLock, Timeout
+from torch import Tensor
 
 from nflkit.errors import UserError
-from nflkit.files import digest
 from nflkit.models.checkpoint import Pretrained
-from nflkit.runs import json_files
-from nflkit.runs.json_files import STATE_FILE
-from nflkit.runs.prediction import TextClassifier
-from nflkit.runs.run import holds_run, is_finished, read_weights, save_run
-from nflkit.runs.training_rows import Remembered
-from nflkit.runs.upgrade import FORMAT
+from nflkit.nfl import Classifier
+from nflkit.recipe import NAMES, Recipe, flag, names_of
+from nflkit.rows.dataset import Dataset
+from nflkit.rows.row import column_values
+from nflkit.rows.sources import Sources
 from nflkit.runtime import Runtime
-from nflkit.settings import FILE_SETTINGS, NAMES, Settings, as_json, flag, from_json, make_settings
-from nflkit.tables.columns import column_values
-from nflkit.tables.datasets import Dataset
+from nflkit.storage.memory import Memory
+from nflkit.storage.metrics import RunMetrics
+from nflkit.storage.records import STATE_FILE, Machine, Record
+from nflkit.storage.run import Run, holds_run, is_finished, read_record, read_weights, save_run
+from nflkit.tables.reading import Reading
 from nflkit.terminal import log
-from nflkit.training import dfr, saved_state
+from nflkit.training import saved_state
+from nflkit.training.parents import inherited, open_parent
+from nflkit.training.saved_state import Position
 
 # These settings only say where the rows and the model are. Their hashes are compared in their place.
-_PLACES = {"data", "test", "validation", "production", "model", "run", *FILE_SETTINGS}
-_HASHES = {"revision": "the base model differs", "source_hash": "the weights of --run differ"}
-_HASHES |= {"data_hash": "the data differ", "columns_hash": "the data differ in a column that a feature uses"}
+_PLACES = {*names_of(Sources, Reading), "model", "run", "start"}
+_HASHES = {
+    "revision": "the base model differs",
+    "source_hash": "the weights of the run that it starts from differ",
+    "data_hash": "the data differ",
+    "columns_hash": "the data differ in a column that a feature uses",
+}
 
 
 class RunFolder:
     """A folder that one training has to itself. Under torchrun, only the first process touches it."""
 
-    def __init__(self, path: Path, asked: Settings, runtime: Runtime) -> None:
-        self.path, self.runtime = path, runtime
-        self._saved = runtime.processes.on_first(lambda: saved_record(path))
-        self.settings = replace(asked, given=given_names(asked))
-        self.record = {"flags": sorted(self.settings.given)} | self._saved  # what will become run.json
-        if self._saved:  # a run keeps its own settings, but its files may have moved
-            _refuse(
-                path, [f"{flag(n)} was {v}" for n, v in _differences(self._saved, asked).items() if n not in _PLACES]
-            )
-            places = {name: getattr(asked, name) for name in self.settings.given & _PLACES}
-            self.settings = replace(from_json(self._saved), **{"model": self._saved["model"]} | places)
-        elif asked.run:
-            self.settings = dfr.as_its_run(self.settings)
-        # A resumed run has fixed these two, and so has the run that DFR starts from.
-        earlier = self._saved or (json_files.read(Path(asked.run), "run.json") if asked.run else {})
-        self.labels, self.revision = earlier.get("labels"), earlier.get("revision")
+    record: Record  # what will become run.json, from `begin` on
 
-    def begin(self, settings: Settings, dataset: Dataset, base: Pretrained) -> dict[str, Any] | None:
-        """Refuse to go on with other data or weights. Gives the run's metrics if it is already finished."""
-        found = {"format": FORMAT, "model": base.name, "revision": base.revision, "labels": dataset.labels}
-        found |= {"sides": list(dataset.sides), "data_hash": dataset.digest}
-        if settings.run:
-            found["source_hash"] = digest(Path(settings.run) / "weights.safetensors")
-            dfr.check_rows(settings.run, dataset)
-        columns = [
-            s.removeprefix("column:").partition("=")[0] for s in settings.debias + settings.watch if s[:7] == "column:"
-        ]
-        if values := [column_values(dataset.train + dataset.test, name.strip()) for name in columns]:
-            found["columns_hash"] = hashlib.sha256(repr(values).encode()).hexdigest()
-        changes = [why for key, why in _HASHES.items() if self._saved.get(key, found.get(key)) != found.get(key)]
-        _refuse(self.path, changes[:1])
-        self.record |= found
-        log.info(f"{settings.method} on {self.runtime}")
-        return self.runtime.processes.on_first(self._finished_metrics)
+    def __init__(self, path: Path, asked: Recipe, runtime: Runtime) -> None:
+        self.path = path
+        self.runtime = runtime
+        self.saved = runtime.on_first(lambda: saved_record(path))
+        self.flags = self.saved.flags if self.saved else sorted(asked.given)
+        self.recipe = asked
+        if self.saved:  # a run keeps its own settings, but its files may have moved
+            differences = _differences(self.saved, asked)
+            _refuse(path, [f"{flag(name)} was {value}" for name, value in differences.items() if name not in _PLACES])
+            places = {name: value for name, value in asked.settings().items() if name in asked.given & _PLACES}
+            if self.saved.recipe.model.start:  # its flags for reading were given one file each
+                places = {name: value for name, value in places.items() if name not in names_of(Reading)}
+            self.recipe = self.saved.recipe.changed(**{"model": self.saved.model} | places)
+        self.parent: Run | None = open_parent(self.recipe)
+        if self.parent and not self.saved:
+            self.recipe = inherited(asked, self.parent)
 
-    def _finished_metrics(self) -> dict[str, Any] | None:
+    def begin(self, dataset: Dataset, base: Pretrained) -> bool:
+        """Refuse to go on with other data or weights. Gives whether the run is already finished."""
+        shortcuts = self.recipe.shortcuts
+        spellings = [one for one in shortcuts.debias + shortcuts.watch if one.startswith("column:")]
+        names = [one.removeprefix("column:").partition("=")[0].strip() for one in spellings]
+        values = [column_values(dataset.train + dataset.test, name) for name in names]
+        self.record = Record(
+            model=base.name,
+            revision=base.revision,
+            labels=dataset.labels,
+            sides=list(dataset.task.sides),
+            columns=dataset.task.columns,
+            class_names=list(dataset.task.class_names),
+            settings={},
+            flags=self.flags,
+            directory=_working_directory_from(self.path),
+            data_hash=dataset.digest,
+            columns_hash=hashlib.sha256(repr(values).encode()).hexdigest() if values else None,
+            source_hash=self.parent.weights_hash() if self.parent else None,
+            first_errors=self.saved.first_errors if self.saved else None,
+        )
+        for key, change in _HASHES.items():
+            if self.saved and getattr(self.saved, key) not in (None, getattr(self.record, key)):
+                _refuse(self.path, [change])
+        return self.runtime.on_first(self._is_finished)
+
+    def _is_finished(self) -> bool:
         if not is_finished(self.path):
-            return None
-        read_weights(self.path)  # they must be whole
+            return False
+        read_weights(self.path, read_record(self.path))  # they must be whole
         log.info(f"{self.path} is already finished")
-        return json_files.read(self.path, "metrics.json")
+        return True
 
-    def described(self, settings: Settings) -> dict[str, Any]:
-        """The content of run.json."""
-        record = self.record | {"settings": as_json(settings), "cancelled": settings.cancelled or {}}
-        return record | {"machine": self.runtime.description()}
+    def _described(self) -> Record:
+        runtime = self.runtime
+        machine = Machine(str(runtime.device), runtime.precision, runtime.graphs_recorded > 0)
+        settings = self.recipe.settings()
+        return msgspec.structs.replace(
+            self.record, settings=settings, cancelled=self.recipe.debiased or {}, machine=machine
+        )
 
-    def save(self, trained: TextClassifier, remembered: Remembered, metrics: dict[str, Any]) -> None:
-        files = remembered.files(trained.labels)
-        files["run.json"] = self.described(trained.settings) | {"favoured": remembered.favoured}
-        files["metrics.json"] = metrics
-        self.runtime.processes.on_first(lambda: save_run(self.path, trained.base, trained.model, files))
+    def save_state(self, position: Position, tensors: dict[str, Tensor]) -> None:
+        self.runtime.on_first(lambda: saved_state.save(self.path, self._described(), position, tensors))
+
+    def forget_state(self) -> None:
+        self.runtime.on_first(lambda: (self.path / STATE_FILE).unlink(missing_ok=True))
+
+    def save(self, base: Pretrained, model: Classifier, memory: Memory, metrics: RunMetrics) -> None:
+        self.runtime.on_first(lambda: save_run(self.path, base, model, self._described(), memory, metrics))
+
+
+def _working_directory_from(folder: Path) -> str:
+    """A relative path still holds when a whole project moves."""
+    try:
+        return Path(os.path.relpath(Path.cwd().resolve(), folder.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return str(Path.cwd())
 
 
 @contextmanager
-def open_folder(settings: Settings, out: str | Path | None, resume: bool, runtime: Runtime) -> Iterator[RunFolder]:
+def open_folder(recipe: Recipe, out: str | Path | None, resume: bool, runtime: Runtime) -> Iterator[RunFolder]:
     """The folder `out`, else with `resume` that of the same command's stopped run, else the next free out/METHOD-N."""
     with runtime.training(), ExitStack() as cleanup:
 
         def claim() -> Path:
-            chosen = _stopped_run(settings) if resume and out is None else out
-            return cleanup.enter_context(_claimed(chosen, settings.method, resume))
+            chosen = _stopped_run(recipe) if resume and out is None else out
+            return cleanup.enter_context(_claimed(chosen, recipe.method, resume))
 
-        yield RunFolder(runtime.processes.on_first(claim), settings, runtime)
+        yield RunFolder(runtime.on_first(claim), recipe, runtime)
 
 
-def saved_record(folder: Path) -> dict[str, Any]:
-    """The run.json of the folder's run, whether that is finished or stopped. It is empty if there is no run."""
+def saved_record(folder: Path) -> Record | None:
+    """The run.json of the folder's run, whether that is finished or stopped."""
     if is_finished(folder):
-        return json_files.read(folder, "run.json")
-    return saved_state.read_record(folder) if (folder / STATE_FILE).exists() else {}
+        return read_record(folder)
+    return saved_state.read_record(folder) if (folder / STATE_FILE).exists() else None
 
 
-def given_names(settings: Settings) -> frozenset[str]:
-    """The settings that the user chose: those that were given, and any that a program has changed since."""
-    usual = make_settings(settings.method, settings.preset, run=settings.run)
-    return settings.given | {name for name in NAMES if getattr(settings, name) != getattr(usual, name)}
-
-
-def _differences(record: dict[str, Any], asked: Settings, whole: bool = False) -> dict[str, Any]:
+def _differences(record: Record | None, asked: Recipe, whole: bool = False) -> dict[str, Any]:
     """The saved settings that the user now gives otherwise. With `whole`, also those that are now left out."""
-    saved, given = from_json(record), given_names(asked)
-    names = given | set(record.get("flags", ()) if whole else ())
-    return {
-        name: getattr(saved, name) for name in NAMES if name in names and getattr(saved, name) != getattr(asked, name)
-    }
+    if record is None:
+        return {}
+    saved = record.recipe.settings()
+    given = asked.settings()
+    names = asked.given | set(record.flags if whole else ())
+    if asked.model.start:  # these were merged with those of the earlier run
+        names -= set(names_of(Reading))
+    return {name: saved[name] for name in NAMES if name in names and saved[name] != given[name]}
 
 
-def check_same_command(folder: Path, asked: Settings) -> None:
+def check_same_command(folder: Path, asked: Recipe) -> None:
     """Refuse the folder's run, if it has one, unless the same flags began it."""
-    differences = _differences(record, asked, whole=True) if (record := saved_record(folder)) else {}
-    moved = _PLACES & given_names(asked)
+    differences = _differences(saved_record(folder), asked, whole=True)
+    moved = _PLACES & asked.given
     _refuse(folder, [f"{flag(name)} was {value}" for name, value in differences.items() if name not in moved])
 
 
@@ -137,13 +165,18 @@ def _refuse(folder: Path, changes: list[str]) -> None:
         raise UserError(f"cannot resume {folder}: {', '.join(changes)}: repeat its command, or choose another --out")
 
 
-def _stopped_run(settings: Settings) -> Path | None:
+def _stopped_run(recipe: Recipe) -> Path | None:
     """The latest of the stopped runs that are most like this one."""
-    states = [state for state in Path("out").glob(f"{settings.method}*/{STATE_FILE}") if not is_finished(state.parent)]
-    states.sort(key=lambda s: (len(_differences(saved_record(s.parent), settings, whole=True)), -os.path.getmtime(s)))
-    for state in states[:1]:
-        check_same_command(state.parent, settings)
-    return states[0].parent if states else None
+
+    def unlikeness(state: Path) -> tuple[int, float]:
+        return len(_differences(saved_record(state.parent), recipe, whole=True)), -os.path.getmtime(state)
+
+    states = [state for state in Path("out").glob(f"{recipe.method}*/{STATE_FILE}") if not is_finished(state.parent)]
+    if not states:
+        return None
+    folder = min(states, key=unlikeness).parent
+    check_same_command(folder, recipe)
+    return folder
 
 
 @contextmanager
@@ -159,7 +192,8 @@ def _claimed(out: str | Path | None, method: str, resume: bool) -> Iterator[Path
         names = (Path("out") / (method if n == 1 else f"{method}-{n}") for n in count(1))
         folders = (folder for folder in names if not holds_run(folder))
     for folder in folders:
-        new, lock = not folder.exists(), FileLock(folder / ".lock")
+        is_new = not folder.exists()
+        lock = FileLock(folder / ".lock")
         try:
             folder.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=0)
@@ -178,5 +212,5 @@ def _claimed(out: str | Path | None, method: str, resume: bool) -> Iterator[Path
         lock.release()
         with suppress(OSError):
             (folder / ".lock").unlink(missing_ok=True)
-            if new:
+            if is_new:
                 folder.rmdir()  # only if nothing came of it

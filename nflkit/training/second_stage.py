@@ -1,113 +1,183 @@
-"""A short second stage of training, on labelled production rows. It is not in the paper.
+"""A short second stage of training, on labelled production rows.
 
-A sample of production has shortcuts of its own. So each epoch mixes it with as many training rows, and a model that
-must fit both can use neither's.
+A sample of production has shortcuts of its own, and may lack a label. So each epoch mixes it with as many old rows.
+A hundred rows cannot prove a gain of a few points, so the stage is kept unless they show that it does harm.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from nflkit import data
-from nflkit.data import FEWEST_ROWS, Example, Rows
-from nflkit.metrics import mean_recall, recall_interval
-from nflkit.runs.prediction import TextClassifier
-from nflkit.runs.training_rows import Remembered
-from nflkit.settings import Settings
-from nflkit.tables import splits
-from nflkit.tables.columns import column_values
-from nflkit.tables.datasets import Dataset
-from nflkit.terminal import log, progress_bar
-from nflkit.training.rows import tokenise
-from nflkit.training.two_stages import Fit
+from nflkit import data, train
+from nflkit.features.sources import balanced
+from nflkit.intervals import mean_recall, mean_recall_interval, paired_margin, recalls
+from nflkit.judging.baselines import baselines, by_words
+from nflkit.judging.differences import given_up, recall_score
+from nflkit.nfl import Classifier
+from nflkit.rows import splits
+from nflkit.rows.dataset import Dataset
+from nflkit.rows.relation import keys_of, unrelated
+from nflkit.rows.roles import Roles
+from nflkit.rows.row import Row
+from nflkit.runtime import Runtime
+from nflkit.shortcuts.own_shortcuts import own_shortcuts
+from nflkit.speed import progress_bar
+from nflkit.storage.memory import Memory
+from nflkit.storage.metrics import Production, SecondStage
+from nflkit.thresholds import ENOUGH_ROWS, FEWEST_ROWS
+from nflkit.train import Hyperparameters
+from nflkit.training.balancing import equal_draws
+from nflkit.training.preparation import with_counts_of
+from nflkit.training.rows import Rows, Tokeniser, as_epochs, one_after_another
 
-_FOLDS = 5
-_TEXTS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1600, 2, 8  # the epochs that go through so many texts, within these bounds
+NEEDS = f"{FEWEST_ROWS} labelled production rows with two labels, which belong neither together nor with a learnt row"
+_FOLDS = 3
+_TEXTS, _FEWEST_EPOCHS, _MOST_EPOCHS = 400, 3, 8  # the epochs that go through so many new rows, within these bounds
 _BATCH = 16
-_RATE = 0.5  # as a share of the first stage's rates
+_NEVER = 1e4  # an offset that takes a label out of a row's loss
 
 
-def teach(
-    fit: Fit, trained: TextClassifier, dataset: Dataset, train_rows: Rows, test_rows: Rows, remembered: Remembered
-) -> dict[str, Any]:
-    """Train the model further if cross-validation says that this helps. Gives the figures for metrics.json.
-
-    `remembered` gets each labelled text's logits from a model that never learnt it.
-    """
-    if trained.settings.method == "dfr":
-        log.warning("dfr has no second stage, and is not judged on production rows, which its run may have learnt")
-        return {}
-    model, runtime, labelled = trained.model, trained.runtime, dataset.labelled_production
-    truth = [example.label for example in labelled]
-    (new,), first_stage = tokenise(trained.base, trained.settings, labelled), model.copy_of_trained()
-
-    def predict(tokens: Sequence[data.Tokens]) -> Tensor:
-        return runtime.map_texts(model.eval(), tokens)
-
-    def recall_on_test() -> float:
-        return mean_recall(test_rows.labels.tolist(), predict(test_rows.tokens).argmax(1).tolist())
-
-    before, tested = predict(new.tokens), [recall_on_test()]
-    after, folds = before.clone(), _folds(labelled, trained.settings)
-    if len(labelled) < FEWEST_ROWS or len(set(truth)) < 2 or len(folds) < 2:
-        log.warning(f"there is no second stage: it needs {FEWEST_ROWS} unrelated production rows, with two labels")
-        folds = []
-    try:
-        with progress_bar("second stage", len(folds), " folds") as bar:
-            for fold in folds:
-                _learn(fit, trained, new, _outside(fold, labelled), train_rows)
-                after[fold] = predict([new.tokens[i] for i in fold])
-                model.load_state_dict(first_stage, strict=False)
-                bar.update()
-        predictions = [logits.argmax(1).tolist() for logits in (before, after)]
-        recalls = [mean_recall(truth, predicted) for predicted in predictions]
-        if kept := recalls[1] > recalls[0]:
-            _learn(fit, trained, new, list(range(len(labelled))), train_rows)
-    except KeyboardInterrupt as stop:
-        raise KeyboardInterrupt("stopped in the second stage: add --resume to take it again") from stop
-    tested.append(recall_on_test() if kept else tested[0])
-    remembered.production.update(zip(map(splits.exactly, labelled), (after if kept else before).tolist(), strict=True))
-    return {
-        "production": {"labelled": len(labelled), "before": recalls[0], "after": recalls[1], "kept": kept},
-        "second_stage": {"intervals": [[*recall_interval(truth, p)] for p in predictions], "test_recalls": tested},
-    }
+class Folds(NamedTuple):
+    judged: list[Row]  # the labelled rows that belong with no row of the first stage
+    held_out: list[list[int]]  # of those
 
 
-def _folds(labelled: list[Example], settings: Settings) -> list[list[int]]:
-    """Each row is in one fold, together with its copies and its group."""
-    numbered, folds = [replace(example, number=i) for i, example in enumerate(labelled)], []
-    group = splits.group_column(labelled, settings.group_column)
-    rest = splits.with_families(numbered, column_values(labelled, group) if group else ())
-    for left in range(_FOLDS, 1, -1):
-        rest, fold = splits.split(rest, 1 / left, settings.seed, f"fold {left}")
-        folds.append(fold)
-    return [[example.number or 0 for example in fold] for fold in (*folds, rest) if fold]
+def folds_of(roles: Roles, seed: int) -> Folds | None:
+    """None if the rows are too few to judge a second stage by."""
+    judged = unrelated(roles.taught, roles.first_stage.keys)
+    if len(judged) < FEWEST_ROWS or len({row.label for row in judged}) < 2:
+        return None
+    held_out = [split.held_out for split in splits.folds(judged, _FOLDS, seed)]
+    return Folds(judged, held_out) if len(held_out) > 1 else None
 
 
-def _outside(fold: list[int], labelled: list[Example]) -> list[int]:
-    """The rows to learn before a fold is scored. A stock phrase can be in many groups, so its copies are left out."""
-    others = sorted(set(range(len(labelled))) - set(fold))
-    scored = splits.fingerprints([labelled[i] for i in fold])
-    return [i for i in others if splits.by_wording(labelled[i]) not in scored] or others
+@dataclass
+class Learner:
+    """A model that can take the second stage any number of times, always from the end of the first."""
+
+    model: Classifier
+    old: Rows  # as the first stage saw them
+    classes: int
+    hyper: Hyperparameters
+    tokenise: Tokeniser
+    runtime: Runtime
+
+    def __post_init__(self) -> None:
+        self.first_stage = self.runtime.place(self.model).copy_of_trained()
+        by_label: dict[int, list[int]] = {}
+        for row in self.old.used_in(0):
+            if self.old.weights[row] > 0:
+                by_label.setdefault(int(self.old.labels[row]), []).append(row)
+        self.old_by_label = dict(sorted(by_label.items()))
+
+    def logits(self, rows: Rows) -> Tensor:
+        return self.runtime.map_texts(self.model.eval(), rows.tokens).reshape(-1, self.classes)
+
+    def forget(self) -> None:
+        self.model.load_state_dict(self.first_stage, strict=False)
+
+    def learn(self, new: Rows) -> None:
+        """Every label counts the same, as it does in the mean recall."""
+        self.forget()
+        count = len(new.tokens)
+        if not count:
+            return
+        new = replace(new, weights=balanced(new.labels), offsets=self._offsets(new))
+        epochs = max(_FEWEST_EPOCHS, min(_MOST_EPOCHS, round(_TEXTS / count)))
+        rows = as_epochs([one_after_another([new, self._old_sample(count, epoch)]) for epoch in range(epochs)])
+        hyper = replace(self.hyper, epochs=epochs, batch_size=min(_BATCH, self.hyper.batch_size))
+        for _ in train.training_loop(self.model, rows, rows.only([]), hyper, self.runtime):
+            pass
+
+    def _offsets(self, new: Rows) -> Tensor:
+        """Without this, a label that no row at all has would be pushed down by every row, and never up."""
+        is_present = torch.isin(torch.arange(self.classes), torch.tensor([*new.labels.tolist(), *self.old_by_label]))
+        return torch.where(is_present, 0.0, -_NEVER).expand(len(new.labels), -1)
+
+    def _old_sample(self, count: int, epoch: int) -> Rows:
+        if not self.old_by_label:
+            return self.old.only([])
+        drawn = equal_draws(list(self.old_by_label.values()), count, self.hyper.seed, f"mix {epoch}")
+        sample = self.old.only(data.sample(drawn, count, self.hyper.seed, f"mix {epoch}"))
+        means = torch.zeros(self.classes).scatter_reduce(0, sample.labels, sample.weights, "mean", include_self=False)
+        return replace(sample, weights=sample.weights / means[sample.labels])
+
+    def old_rows_of_each_label(self) -> Rows:
+        by_label = self.old_by_label.values()
+        return self.old.only([row for rows in by_label for row in data.sample(rows, ENOUGH_ROWS, 0, "each label")])
 
 
-def _learn(fit: Fit, trained: TextClassifier, new: Rows, chosen: list[int], old: Rows) -> None:
-    """Each epoch has the chosen new rows, and a fresh sample of as many old ones, as the first stage saw those."""
-    first = trained.settings
-    epochs, pool = max(_FEWEST_EPOCHS, min(_MOST_EPOCHS, round(_TEXTS / 2 / len(new.tokens)))), old.used_in(0)
-    samples = [data.sample(pool, len(chosen), first.seed, f"mix {epoch}") for epoch in range(epochs)]
-    drawn, size = [i for sample in samples for i in sample], len(samples[0])
-    offsets = old.offsets[drawn]
-    rows = Rows(
-        [new.tokens[i] for i in chosen] + [old.tokens[i] for i in drawn],
-        torch.cat([new.labels[chosen], old.labels[drawn]]),
-        torch.cat([new.weights[chosen], old.weights[drawn]]),
-        torch.cat([offsets.new_zeros(len(chosen), offsets.shape[1]), offsets]),
-        [[*range(len(chosen)), *range(len(chosen) + e * size, len(chosen) + (e + 1) * size)] for e in range(epochs)],
+class Taught(NamedTuple):
+    production: Production
+    details: SecondStage
+    logits: dict[int, list[float]]  # of each judged row, by its exact hash, from a model that never learnt it
+    test_logits: Tensor  # of the model that is kept
+
+
+def teach(learner: Learner, folds: Folds, roles: Roles, dataset: Dataset, memory: Memory, test: Rows) -> Taught:
+    """Leave the model as it is after the second stage, or else as it was. `memory` is of the first stage."""
+    taught = learner.tokenise(roles.taught)
+    place = {row.fingerprint.exact: i for i, row in enumerate(roles.taught)}
+
+    def rows_of(examples: Sequence[Row]) -> Rows:
+        return taught.only([place[row.fingerprint.exact] for row in examples])
+
+    judged = rows_of(folds.judged)
+    old = learner.old_rows_of_each_label()
+    before, old_before, test_before = map(learner.logits, (judged, old, test))
+    after = torch.empty_like(before)
+    words_say = torch.zeros_like(judged.labels)
+    with progress_bar("second stage", len(folds.held_out) + 1, " fits") as bar:
+        for fold in folds.held_out:
+            held_out = judged.only(fold)
+            hashes = {row.fingerprint.exact for row in held_out.examples}
+            others = [row for row in roles.taught if row.fingerprint.exact not in hashes]
+            learnt = unrelated(others, keys_of(held_out.examples))
+            learner.learn(rows_of(learnt))
+            after[fold] = learner.logits(held_out)
+            counted = with_counts_of(memory, learnt, dataset)
+            words_say[fold] = torch.tensor(by_words(counted, held_out.examples, learner.classes) or 0)
+            bar.update()
+        learner.learn(taught)
+    old_after, test_after = map(learner.logits, (old, test))
+
+    truth = judged.labels.tolist()
+    predictions = [logits.argmax(1).tolist() for logits in (before, after)]
+    first, second = (recall_score(folds.judged, one) for one in predictions)
+    gain = second.value - first.value
+    margin = paired_margin([second], [first])
+    lost = set()
+    for rows, theirs, ours in ((judged, before, after), (old, old_before, old_after), (test, test_before, test_after)):
+        lost.update(given_up(rows.labels.tolist(), ours.argmax(1).tolist(), theirs.argmax(1).tolist()))
+    kept = gain + margin >= 0 and not lost
+    if not kept:
+        learner.forget()
+
+    groups = [row.group for row in folds.judged]
+    absent = [label for label in range(learner.classes) if label not in truth]
+    checked = {*old.labels.tolist(), *test.labels.tolist()}
+    own = own_shortcuts(folds.judged, dataset.train)
+    details = SecondStage(
+        intervals=[mean_recall_interval(recalls(truth, one, groups).values()) for one in predictions],
+        test_recalls=[_mean_recall(test, logits) for logits in (test_before, test_after if kept else test_before)],
+        gain=(gain - margin, gain + margin),
+        judged=len(truth),
+        baselines=baselines(folds.judged, words_say.tolist()),
+        absent_labels=[dataset.labels[label] for label in absent],
+        unchecked_labels=[dataset.labels[label] for label in absent if label not in checked],
+        given_up=[dataset.labels[label] for label in sorted(lost)],
+        own_recalls=[shortcut.recall for shortcut in own],
+        old_rows=len(learner.old.used_in(0)),
     )
-    rates = {name: _RATE * rate for name in ("lr", "head_lr", "bias_lr") if (rate := getattr(first, name))}
-    settings = replace(first, epochs=epochs, batch_size=min(_BATCH, first.batch_size), **rates)
-    fit(trained.model, rows, Rows.of([], []), settings, trained.runtime)
+    production = Production(len(roles.taught), first.value, second.value, kept, [shortcut.feature for shortcut in own])
+    logits = {
+        row.fingerprint.exact: one for row, one in zip(folds.judged, (after if kept else before).tolist(), strict=True)
+    }
+    return Taught(production, details, logits, test_after if kept else test_before)
+
+
+def _mean_recall(rows: Rows, logits: Tensor) -> float | None:
+    return mean_recall(rows.labels.tolist(), logits.argmax(1).tolist()) if rows.tokens else None

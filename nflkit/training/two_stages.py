@@ -4,69 +4,70 @@ Both were published with settings that were chosen on validation rows with group
 """
 
 import copy
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nflkit.data import Rows
 from nflkit.errors import UserError
 from nflkit.features.expert import minimise
-from nflkit.metrics import recall_interval
+from nflkit.intervals import mean_recall_interval, recalls
+from nflkit.models.checkpoint import Pretrained
 from nflkit.nfl import Classifier, parameter_penalty
-from nflkit.runs.json_files import STATE_FILE
-from nflkit.tables import splits
+from nflkit.rows import splits
 from nflkit.terminal import log
-from nflkit.training.progress import Saving
+from nflkit.thresholds import AFR_COST
+from nflkit.train import Progress
+from nflkit.training import resumable
+from nflkit.training.rows import Rows
+from nflkit.training.run_folder import RunFolder
 
-Fit = Callable[..., dict[str, Any]]  # train.py's `fit`
+_AFR_SHARE = 0.2
 
 
-def fit_twice(fit: Fit, model: Classifier, rows: Rows, validation_rows: Rows, saving: Saving) -> dict[str, Any]:
-    return (jtt if saving.settings.method == "jtt" else afr)(fit, model, rows, validation_rows, saving)
-
-
-def jtt(fit: Fit, model: Classifier, rows: Rows, validation_rows: Rows, saving: Saving) -> dict[str, Any]:
+def jtt(model: Classifier, rows: Rows, validation: Rows, folder: RunFolder, base: Pretrained) -> Progress:
     """Just Train Twice (Liu et al. 2021): train briefly, and then afresh with the first model's errors repeated."""
-    folder, settings, runtime = saving.folder, saving.settings, saving.folder.runtime
-    if "first_errors" not in folder.record:  # a run that was stopped in its second stage has saved them
+    hyper = folder.recipe.hyper
+    weighting = folder.recipe.weighting
+    if folder.record.first_errors is None:  # a run that was stopped in its second training has saved them
         first = copy.deepcopy(model)
-        fit(first, rows, Rows.of([], []), replace(settings, epochs=settings.first_epochs), runtime, saving)
-        predictions = runtime.map_texts(first.eval(), rows.tokens, "finding errors").argmax(1)
+        resumable.fit(first, rows, rows.only([]), replace(hyper, epochs=weighting.first_epochs), folder, base)
+        predictions = folder.runtime.map_texts(first.eval(), rows.tokens, "finding errors").argmax(1)
         del first
-        if recall_interval(rows.labels.tolist(), predictions.tolist())[0] <= 1 / len(rows.labels.unique()):
+        by_label = recalls(rows.labels.tolist(), predictions.tolist())
+        if mean_recall_interval(by_label.values())[0] <= 1 / len(by_label):
             log.warning("JTT's first model is no better than chance, so its errors say nothing: raise --first-epochs")
-        folder.record["first_errors"] = (predictions != rows.labels).nonzero()[:, 0].tolist()
-        runtime.processes.on_first(lambda: (folder.path / STATE_FILE).unlink())  # the second stage starts afresh
-    errors = folder.record["first_errors"]
-    log.info(f"the first model got {len(errors):,} training rows wrong, and each now counts {settings.upweight} times")
-    rows = rows._replace(by_epoch=[[*range(len(rows.tokens)), *errors * (settings.upweight - 1)]] * settings.epochs)
-    return fit(model, rows, validation_rows, settings, runtime, saving) | {"jtt_errors": len(errors)}
+        folder.record.first_errors = (predictions != rows.labels).nonzero()[:, 0].tolist()
+        folder.forget_state()
+    errors = folder.record.first_errors
+    log.info(f"the first model got {len(errors):,} training rows wrong, and each now counts {weighting.upweight} times")
+    each_epoch = [*range(len(rows.tokens)), *errors * (weighting.upweight - 1)]
+    return resumable.fit(model, replace(rows, by_epoch=[each_epoch] * hyper.epochs), validation, hyper, folder, base)
 
 
-def afr(fit: Fit, model: Classifier, rows: Rows, validation_rows: Rows, saving: Saving) -> dict[str, Any]:
+def afr(model: Classifier, rows: Rows, validation: Rows, folder: RunFolder, base: Pretrained) -> Progress:
     """Automatic Feature Reweighting (Qiu et al. 2023): train on 80% of the rows; refit the last layer on the rest."""
-    settings, runtime = saving.settings, saving.folder.runtime
-    first, rest = splits.hold_out(rows.examples, 0.2, settings.seed, "AFR")
+    hyper = folder.recipe.hyper
+    first, rest = splits.draw(rows.examples, _AFR_SHARE, hyper.seed, "AFR")
     if not rest:
-        raise UserError("too few different texts are left for AFR's second stage: give more rows")
-    details = fit(model, rows._replace(by_epoch=[first] * settings.epochs), validation_rows, settings, runtime, saving)
+        raise UserError("too few different texts are left to refit AFR's last layer: give more rows")
+    progress = resumable.fit(model, replace(rows, by_epoch=[first] * hyper.epochs), validation, hyper, folder, base)
 
-    last_layer, labels = model.head.out_proj.cpu(), rows.labels[rest]
+    held_out = rows.only(rest)
+    last_layer = model.head.get_submodule("out_proj").cpu()
     model.head.out_proj = nn.Identity()  # without its last layer, the model gives that layer's inputs
-    features = runtime.map_texts(model.eval(), [rows.tokens[i] for i in rest], "encoding")
-    before = (last_layer(features).argmax(1) == labels).float().mean()
-    refit(last_layer, features, labels, settings.gamma, settings.lam)
-    if (after := (last_layer(features).argmax(1) == labels).float().mean()) < before - 0.2:
+    features = folder.runtime.map_texts(model.eval(), held_out.tokens, "encoding")
+    before = (last_layer(features).argmax(1) == held_out.labels).float().mean()
+    refit(last_layer, features, held_out.labels, folder.recipe.weighting.gamma, hyper.lam)
+    after = (last_layer(features).argmax(1) == held_out.labels).float().mean()
+    if after < before - AFR_COST:
         log.warning(f"AFR lowered its own rows' accuracy from {before:.0%} to {after:.0%}: lower --gamma")
-    model.head.out_proj = runtime.place(last_layer)
-    return details
+    model.head.out_proj = folder.runtime.place(last_layer)
+    return progress
 
 
-def refit(layer: nn.Linear, features: Tensor, labels: Tensor, gamma: float, lam: float) -> None:
+def refit(layer: nn.Module, features: Tensor, labels: Tensor, gamma: float, lam: float) -> None:
     """Minimise AFR's loss for the features [N, D]."""
     with torch.no_grad():
         # μ_i ∝ exp(−γ · p_i) / (the rows of i's label), where p_i is the first model's probability of the true label

@@ -1,0 +1,1 @@
+"""The commands' flags. Each module has the `main` of one script."""
