@@ -7,6 +7,7 @@ python experiments/bench.py --data large.csv --scaling
 python experiments/bench.py --all-entries out/finetune
 """
 
+import argparse
 import json
 import sys
 from collections.abc import Sequence
@@ -20,22 +21,23 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmark import whole_jobs
 from benchmark.contenders import TASKS, TRICKS, read_setup
 from benchmark.turns import compare
-from nflkit import cli, flags, terminal
+from nflkit.commands import cli, flags
+from nflkit.encoder import DEFAULT_MODEL
 from nflkit.runtime import Runtime
-from nflkit.settings import DEFAULT_MODEL
+from nflkit.train import table
 
 
-def make_parser() -> cli.Parser:
-    parser = cli.Parser(__doc__)
+def make_parser() -> flags.Parser:
+    parser = flags.Parser(__doc__)
     add = parser.add_argument
     add("--data", default="reviews", metavar="NAME|FILE", help="default: the bundled reviews")
     add("--model", default=DEFAULT_MODEL, metavar="NAME|FOLDER")
     add("--tasks", nargs="+", choices=TASKS, default=TASKS, help="default: all")
     add("--peers", nargs="+", choices=["best", "compiled", "captured"], help="default: best; on a GPU, the other two")
     add("--seconds", type=float, default=30, help="after so long, a comparison starts no new round (default: 30)")
-    add("--quick", action="store_const", const=0, dest="seconds", help="two rounds, however wide the interval")
+    add("--quick", action="store_const", const=0, dest="seconds", help="two rounds; with --scaling, no audit")
     add("--json", action="store_true", help="print a list of {task, peer, speedup}, with details")
-    flags.add_cuda_graphs(parser)
+    add("--cuda-graphs", action=argparse.BooleanOptionalAction, help="on a GPU, replay a recorded step (the default)")
     add = parser.add_argument_group("instead of the peers").add_mutually_exclusive_group().add_argument
     add("--tricks", nargs="*", choices=list(TRICKS), help="turn these off in turn, or else all, to see each one's gain")
     add("--command", metavar="TEST", help="time train.py beside a plain Trainer script, and test both on this file")
@@ -52,13 +54,13 @@ def _shown(value: Any) -> str:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser()
-    args = parser.parse_args(argv)
+    args = parser.parse_or_help(argv)
     with cli.as_script(parser):
         runtime = Runtime(args.device, args.precision, args.cuda_graphs)
         if args.command:
             results = whole_jobs.commands(args.data, args.command, args.model, runtime)
         elif args.scaling:
-            results = whole_jobs.scaling(args.data, args.model)
+            results = whole_jobs.scaling(args.data, args.model, with_audit=args.seconds > 0)
         elif args.all_entries:
             results = whole_jobs.all_entries(args.all_entries, runtime)
         else:
@@ -70,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             results = [compare(task, peer, setup, args.seconds) for task, peer in trials]
         rows = [[key.replace("_", " ") for key in results[0]], *([*map(_shown, one.values())] for one in results)]
         machine = f"{runtime}, {torch.get_num_threads()} threads"
-        print(json.dumps(results, indent=2) if args.json else f"{terminal.table(rows)}\n{machine}")
+        print(json.dumps(results, indent=2) if args.json else f"{table(rows)}\n{machine}")
 
 
 if __name__ == "__main__":

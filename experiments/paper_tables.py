@@ -1,15 +1,15 @@
 """The paper's tables and figures, beside its own numbers. A function's docstring is its table's title."""
 
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nflkit.neighbors import Analysis, detect
-from nflkit.reports import plots
+from nflkit.commands.neighbors import plot
+from nflkit.encoder import DEFAULT_MODEL
+from nflkit.neighbors import SPACE, Analysis, detect
+from nflkit.recipe import is_used
 from nflkit.runs import Run
-from nflkit.settings import DEFAULT_MODEL, is_used
-from nflkit.terminal import entry
-from study import Study, Table, among, spread
+from study import Scores, Study, Table, among, cell, spread
 
 PLANTED = {"amazon": {"book": 1, "movie": 0}, "jigsaw": {"people": 1}}  # 1 is positive, or toxic
 NATURAL = {"amazon": (), "jigsaw": ("gay", "black", "Canada"), "sst2": ("spielberg",)}  # the words of Table 6
@@ -44,7 +44,11 @@ _TABLE_4 = {
 }
 
 
-def _runs(study: Study, data: str, system: str, **changes: Any) -> list[Run]:
+def _name(data: str, system: str, changes: dict[str, Any]) -> str:
+    return f"{data}/" + "-".join([system, *(Path(str(value)).name for value in changes.values())])
+
+
+def _run(study: Study, data: str, system: str, seed: int, **changes: Any) -> Run:
     given: dict[str, Any] = {"preset": "paper", "data": data, "paper_split": True} | study.settings
     if data in study.files:  # their labels must be 0 and 1
         given |= {"data": study.files[data][0], "test": study.files[data][1]}
@@ -53,33 +57,46 @@ def _runs(study: Study, data: str, system: str, **changes: Any) -> list[Run]:
     if given["method"] in ("nfl-f", "nfl-pt"):
         given |= {"lr": None, "batch_size": None}
     if given["method"] == "dfr":
-        given["run"] = _runs(study, data, "finetune")[0].folder.parent
-    name = "-".join([system, *(Path(str(value)).name for value in changes.values())])
-    return study.runs(f"{data}/{name}", {key: value for key, value in given.items() if is_used(key, given["method"])})
+        given["run"] = _run(study, data, "finetune", seed).folder
+    used = {key: value for key, value in given.items() if is_used(key, given["method"])}
+    return study.run(_name(data, system, changes), seed, used)
 
 
 def _data_sets(study: Study, names: Any) -> list[str]:
     return among(names, study.data or [name for name in study.files if name in NATURAL] or None)
 
 
-def _accuracies(runs: Sequence[Run]) -> list[str]:
-    return [spread(run.metrics[key] for run in runs) for key in _ACCURACIES]
+def _accuracies(study: Study, data: str, system: str, **changes: Any) -> list[str]:
+    def measure(seed: int) -> Scores:
+        metrics = _run(study, data, system, seed, **changes).metrics
+        return {key: metrics[key] for key in (*_ACCURACIES, "history")}
+
+    by_seed = study.scores(_name(data, system, changes), measure)
+    return [cell(by_seed, key) for key in _ACCURACIES]
 
 
 def _neighbors(analysis: Analysis) -> Table:
     for report in (analysis.report(q, most=9) for q in range(len(analysis.words))):
-        lists = [", ".join(entry(neighbor["token"]) for neighbor in report[when]) for when in ("before", "after")]
+        lists = [", ".join(one["token"].replace(" ", SPACE) for one in report[when]) for when in ("before", "after")]
         yield [report["token"], *lists, f"{report['spurious_score']:.1f}"]
+
+
+def _analysis(study: Study, data: str, system: str, seed: int, words: list[str]) -> Analysis:
+    return Analysis(words, _run(study, data, system, seed), study.runtime, reference=_run(study, data, "ideal", seed))
+
+
+def _spurious_scores(study: Study, data: str, system: str, words: list[str], seed: int) -> Scores:
+    analysis = _analysis(study, data, system, seed, words)
+    return {"scores": analysis.scores.tolist(), "shifts": analysis.shifts.tolist()}
 
 
 def table2(study: Study) -> Table:
     """Table 2: the planted words' neighbors. Figures 1 and 4 are pictures beside it"""
     yield ["word", "before", "after fine-tuning", "spurious score"]
     for data in _data_sets(study, PLANTED):
-        for system in ("finetune", "nfl-co", "nfl-cp"):
-            run, ideal = _runs(study, data, system)[0], _runs(study, data, "ideal")[0]
-            analysis = Analysis([*PLANTED[data]], run, study.runtime, reference=ideal)
-            plots.neighborhoods(analysis, study.out / f"{data}-{system}.png")
+        for system in among(("finetune", "nfl-co", "nfl-cp"), study.systems):
+            analysis = _analysis(study, data, system, study.seeds[0], [*PLANTED[data]])
+            plot(analysis, study.out / f"{data}-{system}.png")
             yield from _neighbors(analysis) if system == "finetune" else ()
 
 
@@ -87,13 +104,11 @@ def table4(study: Study) -> Table:
     """Tables 3 and 4: spurious scores, with the ideal model as the reference"""
     yield ["system", "word", "spurious score", "shift", "the paper's shift"]
     for data in _data_sets(study, PLANTED):
-        words = ["film"] * (data == "amazon") + [*PLANTED[data]]
+        words = [*(["film"] if data == "amazon" else []), *PLANTED[data]]
         for system in among(_TABLE_4, study.systems):
-            pairs = zip(_runs(study, data, system), _runs(study, data, "ideal"), strict=True)
-            analyses = (Analysis(words, run, study.runtime, reference=ideal) for run, ideal in pairs)
-            by_seed = [(analysis.scores, analysis.shifts) for analysis in analyses]
+            by_seed = study.scores(f"{data}/{system}-neighbors", partial(_spurious_scores, study, data, system, words))
             for q, word in enumerate(words):
-                ours = [spread((seed[kind][q].item() for seed in by_seed), scale=1) for kind in (0, 1)]
+                ours = [spread((one[kind][q] for one in by_seed), scale=1) for kind in ("scores", "shifts")]
                 yield [system, word, *ours, str(_TABLE_4[system].get(word, ""))]
 
 
@@ -102,23 +117,24 @@ def table5(study: Study) -> Table:
     yield ["data", "system", "biased", "robust", "worst group", "the paper's biased / robust"]
     for data in _data_sets(study, PLANTED):
         for system in study.systems or _TABLE_5:
-            yield [data, system, *_accuracies(_runs(study, data, system)), _TABLE_5.get(system, {}).get(data, "")]
+            yield [data, system, *_accuracies(study, data, system), _TABLE_5.get(system, {}).get(data, "")]
 
 
 def table6(study: Study) -> Table:
     """Table 6: natural shortcuts, with nothing planted"""
     yield ["word", "before", "after fine-tuning", "spurious score"]
     for data in _data_sets(study, [name for name, words in NATURAL.items() if words]):
-        yield from _neighbors(Analysis(NATURAL[data], _runs(study, data, "natural")[0], study.runtime))
+        yield from _neighbors(Analysis(NATURAL[data], _run(study, data, "natural", study.seeds[0]), study.runtime))
 
 
 def table7(study: Study) -> Table:
     """Table 7: detection. The paper's precision needs human judges, so here are the words to judge"""
     yield ["data", "the first 50, with nothing planted", "the planted words' ranks after planting, by seed"]
     for data in _data_sets(study, NATURAL):
-        first, ranks = detect(_runs(study, data, "natural")[0], study.runtime)[:50], []
-        for run in _runs(study, data, "finetune") if data in PLANTED else ():
-            words = [suspect["word"] for suspect in detect(run, study.runtime)]
+        first = detect(_run(study, data, "natural", study.seeds[0]), study.runtime)[:50]
+        ranks = []
+        for seed in study.seeds if data in PLANTED else ():
+            words = [suspect["word"] for suspect in detect(_run(study, data, "finetune", seed), study.runtime)]
             ranks += [f"{word}: {words.index(word) + 1} of {len(words)}" for word in PLANTED[data] if word in words]
         yield [data, ", ".join(suspect["word"] for suspect in first), "; ".join(ranks)]
 
@@ -128,14 +144,14 @@ def figure3(study: Study) -> Table:
     yield ["encoder", "system", "biased", "robust", "worst group"]
     for model in [study.settings["model"]] if "model" in study.settings else _ENCODERS:
         for system in among(("finetune", "nfl-co", "nfl-cp", "ideal"), study.systems):
-            yield [model, system, *_accuracies(_runs(study, "amazon", system, model=model))]
+            yield [model, system, *_accuracies(study, "amazon", system, model=model)]
 
 
 def figure5(study: Study) -> Table:
     """Figure 5: the weight λ, on Amazon"""
     yield ["system", "λ", "biased", "robust", "worst group"]
     for system in among(("nfl-cp", "nfl-co"), study.systems):
-        yield from ([system, str(lam), *_accuracies(_runs(study, "amazon", system, lam=lam))] for lam in _LAMBDAS)
+        yield from ([system, str(lam), *_accuracies(study, "amazon", system, lam=lam)] for lam in _LAMBDAS)
 
 
 def demo(study: Study) -> Table:
@@ -143,7 +159,7 @@ def demo(study: Study) -> Table:
     yield ["system", "biased", "robust", "worst group"]
     study = study._replace(settings={"preset": "practical"} | study.settings)
     for system in among(("nfl-pt", "recipe", "nfl-cp"), study.systems):
-        yield [system, *_accuracies(_runs(study, "demo", system))]
+        yield [system, *_accuracies(study, "demo", system)]
 
 
 TABLES = (table2, table4, table5, table6, table7, figure3, figure5)

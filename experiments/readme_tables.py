@@ -1,23 +1,27 @@
 """Which method works on which shortcut. A function's docstring is its table's title."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from nflkit import data
-from nflkit.comparing.systems import compare_systems, parse_system
-from nflkit.metrics import class_metrics
+from nflkit.commands.compare import parse_system
+from nflkit.judging.metrics import per_class
+from nflkit.rows.dataset import Splitting, load_dataset
+from nflkit.rows.planting import parse_plants
+from nflkit.rows.roles import judges
+from nflkit.rows.row import Row
+from nflkit.rows.sources import Sources
 from nflkit.runs import Run
-from nflkit.runs.prediction import TextClassifier
-from nflkit.settings import reading
-from nflkit.tables import splits
-from nflkit.tables.datasets import load_examples, parse_plants
-from study import Study, Table, among, spread
+from nflkit.storage.prediction import TextClassifier
+from nflkit.tables.reading import Reading
+from study import Scores, Study, Table, among, cell
 
-_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-_FASTER = {"lr": 1e-4, "batch_size": 16}  # at the default rate, this small model hardly learns MultiNLI
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+FASTER = {"lr": 1e-4, "batch_size": 16}  # at the default rate, this small model hardly learns MultiNLI
 _PLANT = ("book=1", "movie=0")
 _MARKS = "'Fwd:' '[chat]' 'Sent from my tablet' 'Hello team,' 'Kind regards'"
 # {a case: its training file, its test file, the one where the shortcut is reversed or absent, and the feature}
@@ -32,81 +36,84 @@ _CASES = {
 _TOLD = {"auto": "auto", "told": "{}", "expert": "{} --debias-by expert", "dro": "{} --debias-by dro"}
 
 
-def _spelt(system: str, feature: str) -> str:
-    """As compare.py takes it."""
-    return "finetune --debias " + _TOLD[system].replace("{}", feature) if system in _TOLD else system
+def _flags(system: str, feature: str = "") -> dict[str, Any]:
+    return parse_system("finetune --debias " + _TOLD[system].replace("{}", feature) if system in _TOLD else system)
 
 
-def _runs(study: Study, name: str, system: str, files: Sequence[Any], **more: Any) -> list[Run]:
-    given = {"model": _MODEL, "data": files[0], "test": files[1]} | more | study.settings
-    return study.runs(name, given | parse_system(system))
+def unseen_rows(run: Run, file: Path) -> list[Row]:
+    """The rows of a file that `predict.py --evaluate` would lead with."""
+    earlier = run.as_earlier(run.memory())
+    dataset = load_dataset(Sources(None, test=str(file)), Reading(), Splitting(), earlier=earlier)
+    return judges(dataset.test, dataset.learnt_before).leading
 
 
-def _rows(run: Run, file: Path) -> list[data.Example]:
-    """A file's rows, without any that the run learnt from."""
-    rows = load_examples(reading(data=file), run.labels).train
-    return splits.unseen(rows, set(run.remembered().texts), f"rows of {file.name}")
-
-
-def _by_label(study: Study, run: Run, rows: Sequence[data.Example]) -> dict[str, Any]:
+def mean_over_labels(study: Study, run: Run, rows: Sequence[Row], metric: str) -> float:
+    """Of their "f1" or their "recall"."""
     predictions = TextClassifier.of(run, study.runtime).logits([row.input for row in rows]).argmax(1).tolist()
-    return class_metrics([row.label for row in rows], predictions, run.labels)["per_class"]
+    return fmean(getattr(one, metric) for one in per_class(rows, predictions, run.labels).values() if one.count)
 
 
-def _cell(study: Study, runs: Sequence[Run], other: Path, figure: str) -> str:
-    """The mean over the labels of their "f1" or their "recall": on the runs' test rows, and on another file."""
-    by_seed = []
-    for run in runs:
-        if run.settings.plant:  # the test rows that planting would keep, and the others
-            rows = _rows(run, other)
-            kept = data.passes_filter(rows, parse_plants(run.settings, run.labels), 0)
-            parts = [list(compress(rows, chosen)) for chosen in (kept, [not is_kept for is_kept in kept])]
-            both = [_by_label(study, run, part) for part in parts]
-        else:
-            both = [run.metrics["per_class"], _by_label(study, run, _rows(run, other))]
-        by_seed.append([fmean(label[figure] for label in labels.values() if label["count"]) for labels in both])
-    return " / ".join(map(spread, zip(*by_seed, strict=True)))
+def _measure(study: Study, name: str, given: dict[str, Any], other: Path, metric: str, seed: int) -> Scores:
+    """On the run's test rows, and on the other file."""
+    run = study.run(name, seed, {"model": MODEL} | given | study.settings)
+    rows = unseen_rows(run, other)
+    tested = fmean(one[metric] for one in run.metrics["per_class"].values() if one["count"])
+    if run.recipe.plants:  # the test rows that planting would keep, and the others
+        kept = data.passes_filter(rows, parse_plants(run.recipe.plants, run.labels), 0)
+        tested = mean_over_labels(study, run, list(compress(rows, kept)), metric)
+        rows = [row for row, is_kept in zip(rows, kept, strict=True) if not is_kept]
+    return {"test": tested, "other": mean_over_labels(study, run, rows, metric), "debiased": run.metrics["cancelled"]}
+
+
+def _row(study: Study, case: str, systems: dict[str, dict[str, Any]], other: Path, metric: str) -> list[str]:
+    """The last cell has what --debias auto chose."""
+    cells = []
+    chosen: list[str] = []
+    for system, given in systems.items():
+        name = f"{case}/{system}"
+        by_seed = study.scores(name, partial(_measure, study, name, given, other, metric))
+        cells.append(cell(by_seed, "test", "other"))
+        if given.get("debias") == ["auto"]:
+            chosen += [feature for scores in by_seed for feature in scores["debiased"]]
+    return [case, *cells, ", ".join(feature[:40] for feature in dict.fromkeys(chosen)) or "nothing"]
 
 
 def answers(study: Study) -> Table:
-    """Macro F1 on the test rows / on rows where the shortcut is reversed or untied"""
-    systems = study.systems or ["finetune", "nfl-cp", "nfl-pt", "jtt", "afr", "auto", "told"]
-    yield ["shortcut", *systems]
+    """Macro F1 on the test rows / on rows where the shortcut is reversed or absent"""
+    systems = study.systems or ["finetune", "nfl-cp", "nfl-pt", "jtt", "afr", "auto"]
+    yield ["shortcut", *systems, "what auto debiased"]
     for case in among(_CASES, study.data):
         *names, feature = _CASES[case]
-        files = [study.files["files"] / "artefacts" / f"{name}.csv" for name in names]
-        plant = _PLANT if case == "word" else None
-        runs = (_runs(study, f"{case}/{system}", _spelt(system, feature), files, plant=plant) for system in systems)
-        yield [case, *(_cell(study, some, files[2], "f1") for some in runs)]
+        train, test, other = (study.files["files"] / "artefacts" / f"{name}.csv" for name in names)
+        rows = {"data": train, "test": test, "plant": _PLANT if case == "word" else None}
+        yield _row(study, case, {system: rows | _flags(system, feature) for system in systems}, other, "f1")
 
 
 def natural(study: Study) -> Table:
     """Shortcuts that nobody planted: mean recall on the old test rows / on production rows"""
-    yield ["data", *(systems := among(("finetune", "production", "labelled"), study.systems))]
+    names = among(("finetune", "auto", "labels", "auto-labels"), study.systems)
+    yield ["data", *names, "what auto debiased"]
     for case in among(("irony", "covid", "hateval", "satire"), study.data):
         parts = ("train", "test", "shifted", "production", "labelled")
-        files, cells = [study.files["files"] / "natural" / f"{case}_{part}.csv" for part in parts], []
-        for system in systems:
-            production = {"production": files[3:4], "labelled": files[3:]}.get(system)
-            options = _FASTER | {"production": production}
-            runs = _runs(study, f"{case}/{system}", _spelt("auto" if production else system, ""), files, **options)
-            cells.append(_cell(study, runs, files[2], "recall"))
-        yield [case, *cells]
+        train, test, other, texts, labelled = (study.files["files"] / "natural" / f"{case}_{p}.csv" for p in parts)
+        systems: dict[str, dict[str, Any]] = {
+            "finetune": {},
+            "auto": {"production": [texts], "debias": ["auto"]},
+            "labels": {"production": [texts, labelled]},
+            "auto-labels": {"production": [texts, labelled], "debias": ["auto"]},
+        }
+        rows = {"data": train, "test": test} | FASTER
+        yield _row(study, case, {name: rows | systems[name] for name in names}, other, "recall")
 
 
 def pairs(study: Study) -> Table:
     """Pairs: macro F1 on the test rows / on rows where the shortcut fails"""
-    yield ["data", *(names := study.systems or ["finetune", "nfl-cp", "jtt", "told"])]
+    yield ["data", *(systems := study.systems or ["finetune", "nfl-cp", "jtt", "told"])]
     for case in among(("mnli", "qqp"), study.data):
-        files = [study.files["files"] / "pairs" / f"{case}_{part}.csv" for part in ("train", "test", "shifted")]
+        train, test, other = (study.files["files"] / "pairs" / f"{case}_{p}.csv" for p in ("train", "test", "shifted"))
         feature = "side:hypothesis" if case == "mnli" else "pair:overlap"
-        given = {"model": _MODEL, "data": files[0], "test": files[1:], "watch": feature} | _FASTER | study.settings
-        systems = [_spelt(name, feature) for name in names]
-        found = compare_systems(given, systems, study.seeds, study.out / case, study.runtime)
-        yield [
-            case,
-            *(" / ".join(spread(r["macro_f1"]["by_seed"]) for r in found if r["system"] == s) for s in systems),
-        ]
+        rows = {"data": train, "test": test} | FASTER
+        yield _row(study, case, {system: rows | _flags(system, feature) for system in systems}, other, "f1")[:-1]
 
 
 TABLES = (answers, natural, pairs)

@@ -14,8 +14,10 @@ OWN_PASSAGE = 4  # the words in a row that a text needs beside a signature, to s
 FEWEST_GROUPS = 10  # a column of a pair with fewer different texts holds topics
 LARGEST_GROUP = 0.1  # of the rows: several keys together join no more
 
-# A shortcut is worth removing only if it is in this much more of its label's rows than of the others.
-EXPLAINS = 0.25
+# What a feature explains is how much more of its label's rows it is in than of the others.
+EXPLAINS_SOME = 0.1  # enough for a feature that a model learns, although its meaning does not explain it
+EXPLAINS_MUCH = 0.25  # enough for one that is merely gone from production, or that only production makes suspect
+OWN_SHORTCUT = 0.5  # for one to flatter the metrics on the labelled production rows
 
 # Counting
 ENOUGH_ROWS = 30  # for a verdict on a feature, a theme of a label, or a balanced sample

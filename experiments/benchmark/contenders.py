@@ -10,33 +10,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nflkit import data
-from nflkit.encoder import Batch
+from nflkit import data, speed, train
+from nflkit.encoder import Batch, Tokens
 from nflkit.models.checkpoint import open_model
 from nflkit.models.tokenization import tokenize
 from nflkit.neighbors import Space
 from nflkit.nfl import Classifier
-from nflkit.runtime import Runtime, cpu, used_words
-from nflkit.settings import Settings, reading
-from nflkit.tables.datasets import load_examples
-from nflkit.train import Trainer
+from nflkit.rows.dataset import Splitting, load_dataset
+from nflkit.rows.sources import Sources
+from nflkit.runtime import Runtime
+from nflkit.tables.reading import Reading
 
 TASKS = ("finetune", "nfl-co", "nfl-cp", "nfl-pt", "predict", "vocabulary")
 BATCH, PROMPTS, LAMBDA, RATE = 32, 40, 100, 3e-5
 TURNS = 4  # in a round. Every round repeats the same turns.
-Turn = list[list[data.Tokens]]  # the batches between two readings of the clock
+Turn = list[list[Tokens]]  # the batches between two readings of the clock
 Work = Callable[[Turn], Any]
 
 
 class Setup(NamedTuple):
     model: str
-    texts: list[data.Tokens]
+    texts: list[Tokens]
     runtime: Runtime
 
 
 def read_setup(source: str, model: str, runtime: Runtime) -> Setup:
-    base, texts = open_model(model), [example.text for example in load_examples(reading(data=source)).train]
-    longest = base.usual_length - PROMPTS  # PEFT's prompts take up positions
+    base = open_model(model)
+    texts = [row.text for row in load_dataset(Sources(source), Reading(), Splitting()).train]
+    longest = train.max_length_for(base, None) - PROMPTS  # PEFT's prompts take up positions
     return Setup(model, tokenize(base.tokenizer, texts, longest)[0], runtime)
 
 
@@ -57,7 +58,15 @@ def make_round(task: str, setup: Setup, by_length: bool) -> list[Turn]:
     return [batches[turn::TURNS] for turn in range(TURNS)]
 
 
-def _padded(runtime: Runtime, texts: Sequence[data.Tokens]) -> Batch:
+def operations(task: str, setup: Setup, turns: list[Turn]) -> float:
+    """Those of the encoder's matrix products, if every token and no padding went through every layer."""
+    config = open_model(setup.model).config
+    weights = config.layers * config.hidden * (4 * config.hidden + 2 * config.intermediate)
+    passes = {"finetune": 3, "nfl-cp": 3, "nfl-co": 4, "nfl-pt": 2}.get(task, 1)  # forwards, and back for each gradient
+    return 2 * weights * passes * sum(len(text) for turn in turns for batch in turn for text in batch)
+
+
+def _padded(runtime: Runtime, texts: Sequence[Tokens]) -> Batch:
     """One text in each row."""
     ids = torch.nn.utils.rnn.pad_sequence([torch.from_numpy(text).long() for text in texts], batch_first=True)
     rows, columns = torch.arange(len(texts)), torch.arange(ids.shape[1])
@@ -72,12 +81,12 @@ def _from_all_tokens(model: Classifier, batch: Batch) -> Tensor:
 # {a trick: the task on which it is measured, and the attribute that gives way to a plain version}
 TRICKS: dict[str, tuple[Any, ...]] = {
     "packing": ("finetune", Runtime, "pack", _padded),
-    "dropout": ("finetune", cpu.FastDropout, "dropout", staticmethod(F.dropout)),
-    "attention": ("finetune", cpu.FastDropout, "attention", staticmethod(F.scaled_dot_product_attention)),
-    "used-words": ("finetune", used_words, "only_used_words", lambda encoder, texts: nullcontext()),
+    "dropout": ("finetune", speed.FastDropout, "dropout", staticmethod(F.dropout)),
+    "attention": ("finetune", speed.FastDropout, "attention", staticmethod(F.scaled_dot_product_attention)),
+    "used-words": ("finetune", speed, "only_used_words", lambda encoder, texts: nullcontext()),
     "first-tokens": ("finetune", Classifier, "features", _from_all_tokens),
     "cast-once": ("nfl-pt", Runtime, "place", lambda runtime, module: module.to(runtime.device)),
-    "plain-attention": ("predict", cpu, "_SHORT_ROW", 0),
+    "plain-attention": ("predict", speed.PlainAttention, "SHORT_ROW", 0),
 }
 
 
@@ -85,22 +94,26 @@ TRICKS: dict[str, tuple[Any, ...]] = {
 def ours(task: str, setup: Setup, without: str = "") -> Iterator[Work]:
     """It makes the calls that the scripts make."""
     with mock.patch.object(*TRICKS[without][1:]) if without in TRICKS else nullcontext():
-        runtime, base = setup.runtime, open_model(setup.model)
+        runtime = setup.runtime
+        base = open_model(setup.model)
         if task == "vocabulary":
             space = Space(base.encoder(), base.tokenizer, runtime)
             yield lambda turn: space.entry_vectors(torch.tensor([text[1] for text in turn[0]]))
             return
         model = runtime.place(Classifier(base.encoder(), 2, "nfl-f" if task == "predict" else task, PROMPTS))
         if task == "predict":
+            runtime.for_prediction(model.encoder)
             yield lambda turn: runtime.map_texts(model.eval(), [text for batch in turn for text in batch])
             return
-        with used_words.only_used_words(model.train().encoder, setup.texts):
-            settings = Settings(task, lr=RATE, head_lr=RATE, lam=LAMBDA, clip_penalty=False)
-            trainer = Trainer(model, settings, runtime)
-            step = runtime.graphed(trainer.step, trainer.optimizer, model.encoder, settings)
+        with speed.only_used_words(model.train().encoder, setup.texts):
+            hyper = train.Hyperparameters(lr=RATE, head_lr=RATE, lam=LAMBDA, clip_penalty=False)
+            trainer = train.Trainer(model, hyper, runtime)
+            with runtime.graphed(trainer.step, trainer.optimizer) as step:
 
-            def learn(texts: list[data.Tokens]) -> Tensor:
-                rows = data.Rows.of(texts, [len(text) % 2 for text in texts])  # any labels take the same time
-                return step(*runtime.batch(rows, list(range(len(texts)))))
+                def learn(texts: list[Tokens]) -> Tensor:
+                    rows = train.Rows.of(texts, [len(text) % 2 for text in texts])  # any labels take the same time
+                    for group in trainer.optimizer.param_groups:
+                        group["lr"] = RATE
+                    return step(*rows.batch(list(range(len(texts))), runtime))
 
-            yield lambda turn: [learn(batch) for batch in turn]
+                yield lambda turn: [learn(batch) for batch in turn]

@@ -15,10 +15,9 @@ import transformers
 from torch import Tensor, nn
 
 from benchmark.contenders import LAMBDA, PROMPTS, RATE, Setup, Work
-from nflkit.data import Tokens
+from nflkit.encoder import Tokens
 from nflkit.nfl import constrained_weights, output_penalty
-from nflkit.runtime import cpu
-from nflkit.runtime.cuda_graphs import GraphedStep
+from nflkit.speed import FastDropout, GraphedStep
 
 
 class Padded(NamedTuple):
@@ -27,7 +26,9 @@ class Padded(NamedTuple):
 
 
 def peer(task: str, setup: Setup, name: str) -> Work:
-    runtime, training, on_cpu = setup.runtime, task not in ("predict", "vocabulary"), setup.runtime.device.type == "cpu"
+    runtime = setup.runtime
+    training = task not in ("predict", "vocabulary")
+    on_cpu = runtime.device.type == "cpu"
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -50,7 +51,7 @@ def peer(task: str, setup: Setup, name: str) -> Work:
         module.compile(mode="reduce-overhead", dynamic=False)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(parameters, RATE, weight_decay=0.0, fused=True)
-    dropout = cpu.FastDropout([0]) if on_cpu else nullcontext()
+    dropout = FastDropout([0]) if on_cpu else nullcontext()
 
     def padded(texts: list[Tokens]) -> Padded:
         ids = nn.utils.rnn.pad_sequence([torch.from_numpy(t).long() for t in texts], True, padding_value=pad)
@@ -79,6 +80,7 @@ def peer(task: str, setup: Setup, name: str) -> Work:
         if name == "compiled":
             torch.compiler.cudagraph_mark_step_begin()
         if training:
+            optimizer.param_groups[0]["lr"] = RATE
             return take_step(padded(texts), (runtime.send(torch.tensor([len(text) % 2 for text in texts])),))
         with torch.inference_mode():
             return model(*padded(texts)).logits if task == "predict" else encoder(padded(texts).ids)[0][:, 1]

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmark.contenders import TRICKS, TURNS, Setup, Turn, Work, make_round, ours
-from nflkit.metrics import student_t
+from benchmark.contenders import TRICKS, TURNS, Setup, Turn, Work, make_round, operations, ours
+from nflkit.intervals import student_t
+from nflkit.runtime import Runtime
 
 _work: Work  # in a contender's process
 _open = ExitStack()  # for as long as that process lives
@@ -47,6 +48,19 @@ def _peak_gb(device: torch.device) -> float | None:
     return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024 / 1e9 if status.exists() else None
 
 
+def peak_operations(runtime: Runtime) -> float:
+    """A second's operations in a large matrix product, at the best of ten tries."""
+    size = 2048 if runtime.device.type == "cpu" else 8192
+    matrix = torch.randn(size, size, device=runtime.device, dtype=torch.bfloat16 if runtime.bf16 else torch.float32)
+    times = []
+    for _ in range(10):
+        start = time.perf_counter()
+        torch.nn.functional.linear(matrix, matrix)
+        torch.get_device_module(runtime.device).synchronize()
+        times.append(time.perf_counter() - start)
+    return 2 * size**3 / min(times)
+
+
 def new_process() -> Executor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
@@ -67,6 +81,7 @@ def compare(task: str, other: str, setup: Setup, seconds: float) -> dict[str, An
                 for side in (goes_first, 1 - goes_first):
                     times[side].append(processes[side].submit(_time, rounds[side][turn_number], device).result())
         peaks = [process.submit(_peak_gb, device).result() for process in processes]
+        peak = first.submit(peak_operations, setup.runtime).result()
     texts = sum(len(batch) for turn in rounds[0] for batch in turn) * len(times[0]) / TURNS
     speedup, half_width = sum(times[1]) / sum(times[0]), margin(times)
     return {
@@ -76,6 +91,7 @@ def compare(task: str, other: str, setup: Setup, seconds: float) -> dict[str, An
         "interval": [speedup * math.exp(-half_width), speedup * math.exp(half_width)],
         "our_examples_per_second": texts / sum(times[0]),
         "examples_per_second": texts / sum(times[1]),
+        "our_share_of_peak": operations(task, setup, rounds[0]) * len(times[0]) / TURNS / sum(times[0]) / peak,
         "our_peak_gb": peaks[0],
         "peak_gb": peaks[1],
     }

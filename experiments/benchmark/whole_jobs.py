@@ -16,11 +16,12 @@ import torch.nn.functional as F
 
 from nflkit import find_shortcuts
 from nflkit.neighbors import Space, polarities, search, spurious_score
+from nflkit.rows.dataset import Splitting, load_dataset
+from nflkit.rows.roles import assign, with_test_rows
+from nflkit.rows.sources import Sources
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import reading
-from nflkit.tables import splits
-from nflkit.tables.datasets import load_examples
+from nflkit.tables.reading import Reading
 
 _HERE = Path(__file__).resolve().parent
 
@@ -36,7 +37,7 @@ def commands(data: str, test: str, model: str, runtime: Runtime) -> list[dict[st
     for name in ("train.py", "Trainer", "Trainer", "train.py"):
         with TemporaryDirectory() as out:
             flags = ["--data", data, "--test", test, "--model", model, "--out", out, "--epochs", "2"]
-            flags += ["--device", runtime.device.type, "--precision", runtime.description()["precision"]]
+            flags += ["--device", runtime.device.type, "--precision", runtime.precision]
             script = [_HERE / "trainer.py"] if name == "Trainer" else [_HERE.parents[1] / name, "--method", "finetune"]
             _, seconds = _timed(subprocess.run, [sys.executable, *script, *flags], check=True, stdout=2)  # as notes
             accuracy = json.loads(Path(out, "metrics.json").read_text())["accuracy"]
@@ -44,29 +45,34 @@ def commands(data: str, test: str, model: str, runtime: Runtime) -> list[dict[st
     return results
 
 
-def scaling(data: str, model: str) -> list[dict[str, Any]]:
+def _read_and_split(path: Path) -> None:
+    dataset = with_test_rows(load_dataset(Sources(str(path)), Reading(), Splitting()), seed=0)
+    assign(dataset, dataset.train, seed=0)
+
+
+def scaling(data: str, model: str, with_audit: bool) -> list[dict[str, Any]]:
     """The rows and the production texts are spliced from halves of the file's texts, so that few are copies."""
-    examples, rng, results = load_examples(reading(data=data)).train, random.Random(0), []
-    by_label = {label: [e.text for e in examples if e.label == label] for label in {e.label for e in examples}}
-    find_shortcuts(data, model=model)  # fills the caches
+    rows = load_dataset(Sources(data), Reading(), Splitting()).train
+    by_label = {label: [row.text for row in rows if row.label == label] for label in {row.label for row in rows}}
+    rng = random.Random(0)
+    if with_audit:
+        find_shortcuts(data, model=model)  # fills the caches
+    results = []
     for times in (1, 10):
         with TemporaryDirectory() as folder:
             training, production = Path(folder, "training.csv"), Path(folder, "production.csv")
             for path, width in ((training, 2), (production, 1)):
-                halves = (
-                    (e.text[: len(e.text) // 2], rng.choice(by_label[e.label]), e.label) for e in examples * times
-                )
-                rows = [
-                    ("text", "label"),
-                    *((start + other[len(other) // 2 :], label) for start, other, label in halves),
-                ]
+                halves = ((row.text, rng.choice(by_label[row.label]), row.label) for row in rows * times)
+                spliced = [(one[: len(one) // 2] + other[len(other) // 2 :], label) for one, other, label in halves]
                 with path.open("w", encoding="utf-8", newline="") as file:
-                    csv.writer(file).writerows(row[:width] for row in rows)
-            read = load_examples(reading(data=training)).train
-            seconds = {"split": _timed(lambda rows: splits.split(splits.with_families(rows), 0.2, 0, "test"), read)[1]}
-            seconds["audit"] = _timed(find_shortcuts, training, model=model)[1]
-            seconds["audit_with_production"] = _timed(find_shortcuts, training, model=model, production=production)[1]
-        results.append({"rows": len(read)} | {f"seconds_of_{job}": taken for job, taken in seconds.items()})
+                    csv.writer(file).writerows(row[:width] for row in [("text", "label"), *spliced])
+            seconds = {"reading_and_splitting": _timed(_read_and_split, training)[1]}
+            if with_audit:
+                seconds["audit"] = _timed(find_shortcuts, training, model=model)[1]
+                seconds["audit_with_production"] = _timed(find_shortcuts, training, model=model, production=production)[
+                    1
+                ]
+        results.append({"rows": times * len(rows)} | {f"seconds_of_{job}": taken for job, taken in seconds.items()})
         print(results[-1], file=sys.stderr)  # the larger size takes many minutes
     return results
 

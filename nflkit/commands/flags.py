@@ -1,5 +1,6 @@
 """The flags that several commands share. The reference's train.py has those of the hyperparameters."""
 
+import argparse
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -19,13 +20,16 @@ class Parser(train.Parser):
         super().__init__(description)
         self.add_argument("--help-all", action="store_true", help="show all flags")
 
-    def given(self, argv: Sequence[str] | None) -> dict[str, Any]:
-        """The values of the flags, without those that are unset or turned off."""
+    def parse_or_help(self, argv: Sequence[str] | None) -> argparse.Namespace:
         args = self.parse_intermixed_args(argv)
         if args.help or args.help_all:
             print(self.format_help() if args.help_all else self._short_help(), end="")
             self.exit()
-        flags = vars(args).items()
+        return args
+
+    def given(self, argv: Sequence[str] | None) -> dict[str, Any]:
+        """The values of the flags, without those that are unset or turned off."""
+        flags = vars(self.parse_or_help(argv)).items()
         return {
             name: value
             for name, value in flags

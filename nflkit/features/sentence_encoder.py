@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nflkit import speed
-from nflkit.encoder import Batch
+from nflkit.encoder import Batch, Encoder, Tokens
 from nflkit.models.checkpoint import open_model
 from nflkit.models.tokenization import tokenize
 from nflkit.runtime import Runtime
@@ -23,6 +23,17 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"  # the thresholds on meanings were set with these weights
 _MOST_TOKENS = 64
 _EXACT = Runtime("cpu", "fp32")  # for words, so that a theme matches the same ones on every machine
+
+
+def text_vectors(encoder: Encoder, tokens: Sequence[Tokens], runtime: Runtime, description: str = "") -> Tensor:
+    """[N, D]: the mean of each text's last layer, at unit length."""
+
+    def sum_of_tokens(batch: Batch) -> Tensor:
+        hidden = encoder(batch).flatten(0, 1).float()
+        sums = hidden.new_zeros(len(batch.first) + 1, hidden.shape[1])  # the last row is the padding's
+        return sums.index_add(0, batch.segments.flatten(), hidden)[:-1]
+
+    return F.normalize(runtime.map_texts(sum_of_tokens, tokens, description))
 
 
 class SentenceEncoder:
@@ -39,7 +50,7 @@ class SentenceEncoder:
         self.table = F.normalize(table - self._centre)
 
     def texts(self, texts: Sequence[str], runtime: Runtime = _EXACT, description: str = "") -> Tensor:
-        """[N, D]: the mean of each text's last layer, at unit length.
+        """[N, D]: their vectors.
 
         Of a long text, only the tokens that are rarest among these texts are read. They say what it is about, wherever
         they stand, while a notice that every text has says nothing.
@@ -47,17 +58,11 @@ class SentenceEncoder:
         if str(runtime) not in self._encoders:
             self._encoders[str(runtime)] = self._base.encoder()
             runtime.for_prediction(self._encoders[str(runtime)])
-
-        def sum_of_tokens(batch: Batch) -> Tensor:
-            hidden = self._encoders[str(runtime)](batch).flatten(0, 1).float()
-            sums = hidden.new_zeros(len(batch.first) + 1, hidden.shape[1])  # the last row is the padding's
-            return sums.index_add(0, batch.segments.flatten(), hidden)[:-1]
-
         tokens, _ = tokenize(self._base.tokenizer, texts, MAX_TEXT)
         holders = np.bincount(np.concatenate([np.unique(ids) for ids in tokens]))
         holders[self._base.tokenizer.encode("").ids] = 0  # the opening and closing tokens always stay
         tokens = [ids[np.sort(np.argsort(holders[ids], kind="stable")[:_MOST_TOKENS])] for ids in tokens]
-        return F.normalize(runtime.map_texts(sum_of_tokens, tokens, description))
+        return text_vectors(self._encoders[str(runtime)], tokens, runtime, description)
 
     def vectors(self, words: Sequence[str]) -> Tensor:
         """[N, D]: the vectors of any words or short phrases, comparable with the table's."""

@@ -107,7 +107,7 @@ def limits(found: Audit) -> list[str]:
         told.append("nothing was tested against production, as its texts seem to be in another language")
     if found.production and not found.production.labels_are_random:
         told.append(
-            "the labelled production rows cannot be a random sample, as mostly mistakes are among them: their labels"
+            "the labelled production rows cannot be a random sample, as they are unusually hard: their labels"
             " are not used. Draw rows to label with --to-label"
         )
     if found.encoder is None:

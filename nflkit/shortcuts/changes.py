@@ -18,7 +18,7 @@ from nflkit.shortcuts.candidates import Suspect, union
 from nflkit.shortcuts.reasons import Change, Reason
 from nflkit.shortcuts.verdicts import Judge
 from nflkit.text import tokens_of
-from nflkit.thresholds import CLEAR, LEFT
+from nflkit.thresholds import CLEAR, FEWEST_ROWS, LEFT
 
 
 class _Correlation(NamedTuple):
@@ -38,11 +38,8 @@ class Production:
         self.unread = {token for one in shortcuts if one.kind != "theme" for token in judge.tokens_in(one)}
         predicted_before, predicted_now = self._predictions(self.unread)
 
-        # Rows on which even naive Bayes is clearly worse than chance were chosen for being mistakes.
         self.labels = np.array([row.label for row in rows])
-        known = self.labels >= 0
-        by_label = recalls(self.labels[known].tolist(), predicted_now[known].tolist())
-        self.labels_are_random = len(by_label) < 2 or mean_recall_interval(by_label.values())[1] >= 1 / classes
+        self.labels_are_random = not self._are_mistakes(predicted_now, classes)
 
         # Production's mix of labels is the one under which naive Bayes' confusions give its predictions there.
         confusion = np.zeros((classes, classes))
@@ -50,6 +47,22 @@ class Production:
         shares = np.bincount(predicted_now, minlength=classes) / len(rows)
         mix = np.linalg.lstsq(confusion / corpus.label_rows, shares, rcond=None)[0].clip(min=0.01)
         self.mixes = [np.ones(len(corpus.labels)), (mix / corpus.label_rows)[corpus.labels]]  # as weights of the rows
+
+    def _are_mistakes(self, predicted: np.ndarray, classes: int) -> bool:
+        """Whether the labelled rows were chosen for being some model's mistakes.
+
+        Naive Bayes is then clearly worse than chance on them, or clearly less sure of them than of the other texts.
+        """
+        known = self.labels >= 0
+        by_label = recalls(self.labels[known].tolist(), predicted[known].tolist())
+        if len(by_label) > 1 and mean_recall_interval(by_label.values())[1] < 1 / classes:
+            return True
+        if min(known.sum(), (~known).sum()) < FEWEST_ROWS:
+            return False
+        first, second = self.bayes.logits(self.unread).topk(2).values.T.numpy()
+        ranks = (first - second).argsort().argsort() / len(first)
+        error = ranks.std() * (1 / known.sum() + 1 / (~known).sum()) ** 0.5
+        return bool(ranks[~known].mean() - ranks[known].mean() > CLEAR * error)
 
     def _predictions(self, without: Collection[str]) -> list[np.ndarray]:
         """Naive Bayes' labels for the training rows, and for production."""
@@ -85,10 +98,10 @@ class Production:
             suspect.verdict = "genuine" if by_labels or suspect.verdict == "genuine" else "unsure"
             reasons.append(Reason.HOLDS_BY_LABELS if by_labels else Reason.HOLDS)
         elif suspect.change == "broken":
+            doubt = None if suspect.verdict == "shortcut" else self._why_it_may_be_genuine(suspect)
             reasons.append(Reason.BROKEN_BY_LABELS if by_labels else Reason.BROKEN)
-            if suspect.verdict != "shortcut" and self._like_words_hold(suspect):
-                suspect.verdict = "unsure"
-                reasons.append(Reason.LIKE_WORDS_HOLD)
+            if doubt:
+                reasons.append(doubt)
             else:
                 suspect.verdict = "shortcut"
                 self.unread.update(tokens)
@@ -100,6 +113,16 @@ class Production:
         else:
             reasons += suspect.reasons
         suspect.reasons = reasons
+
+    def _why_it_may_be_genuine(self, suspect: Suspect) -> Reason | None:
+        """Texts of another kind weaken every correlation, so a broken feature may still be what its label means."""
+        if suspect.verdict == "genuine":
+            return Reason.NEAR_NAME
+        if self._like_words_hold(suspect):
+            return Reason.LIKE_WORDS_HOLD
+        if not self.judge.is_form(suspect) and self.judge.carries_the_label(suspect):
+            return Reason.CARRIES_LABEL
+        return None
 
     def _like_words_hold(self, suspect: Suspect) -> bool:
         """`wonderful` means what `great` does, which still works. `she` means what `her` does, which is broken too."""

@@ -15,7 +15,7 @@ from nflkit.rows.dataset import Dataset
 from nflkit.rows.production import one_of_each
 from nflkit.rows.row import NO_LABEL, Row
 from nflkit.runtime import Runtime
-from nflkit.shortcuts.candidates import Corpus, Suspect
+from nflkit.shortcuts.candidates import Corpus, Suspect, union
 from nflkit.shortcuts.changes import Production
 from nflkit.shortcuts.column_audit import audit_columns, audit_pairs
 from nflkit.shortcuts.reasons import Reason
@@ -23,7 +23,7 @@ from nflkit.shortcuts.scoring import give_scores, scored_features
 from nflkit.shortcuts.themes import find_themes, judge_themes
 from nflkit.shortcuts.verdicts import Judge
 from nflkit.text import joined, tokens_of
-from nflkit.thresholds import CLEAR, EXPLAINS, FEWEST_PRODUCTION, LEADING, SAME_LANGUAGE
+from nflkit.thresholds import CLEAR, EXPLAINS_MUCH, EXPLAINS_SOME, FEWEST_PRODUCTION, LEADING, SAME_LANGUAGE
 
 MOST_LABELS = 3000
 VERDICTS = ("shortcut", "unsure", "genuine")  # the most suspect first
@@ -84,27 +84,47 @@ def audit(rows: Sequence[Row], dataset: Dataset, embeddings: Embeddings, runtime
     found.sides = sides_of(corpus.rows, dataset.task.sides, found.labels)
     with_values = columns + audit_pairs(corpus, found.sides)
 
+    surprising = [one for one in suspects if one.verdict == "shortcut"]
     texts = one_of_each(dataset.production)
     found.production_texts = len(texts)
     found.production_doubt = _doubt(texts, len(dataset.production), corpus.rows) if texts else None
     if texts and not found.production_doubt:
         texts = [replace(row, label=number.get(row.label, NO_LABEL)) for row in texts]
-        shortcuts = [one for one in suspects if one.verdict == "shortcut"]
-        found.production = Production(texts, judge, shortcuts)
+        found.production = Production(texts, judge, surprising)
         forms = [one for one in strongest if one.word.startswith("form:")]
-        for suspect in sorted({*found.leading, *shortcuts, *forms}, key=lambda one: (-one.strength, one.word)):
+        for suspect in sorted({*found.leading, *surprising, *forms}, key=lambda one: (-one.strength, one.word)):
             found.production.judge_feature(suspect)
         for suspect in with_values:
             if suspect.kind != "side":
                 found.production.compare_values(suspect, parse_feature(suspect.word, found.sides))
 
-    # To remove a feature costs accuracy, and pays only if a model could get much of a label from that feature alone.
-    for suspect in suspects:
-        if suspect.verdict == "shortcut" and suspect.kind != "theme" and suspect.explained < EXPLAINS:
-            suspect.verdict = "unsure"
-            suspect.reasons = [*(one for one in suspect.reasons if one != Reason.NO_DOUBT), Reason.EXPLAINS_LITTLE]
+    _keep_those_that_explain_enough(suspects, surprising, corpus)
     found.suspects = _in_order(suspects + with_values, found.leading)
     return found
+
+
+def _keep_those_that_explain_enough(suspects: list[Suspect], surprising: list[Suspect], corpus: Corpus) -> None:
+    """To debias a feature costs accuracy, so it must explain enough. `surprising` were found without production.
+
+    A label's tags, links and mentions count together, as they come and go together. One that adds nothing is left out.
+    """
+    shortcuts = [one for one in suspects if one.verdict == "shortcut" and one.kind != "theme"]
+    explained = {one: one.explained for one in shortcuts}
+    for label in {one.label for one in shortcuts}:
+        forms = [one for one in shortcuts if one.kind == "form" and one.label == label]
+        adding: list[Suspect] = []
+        together = 0.0
+        for form in sorted(forms, key=lambda one: -one.share):
+            with_it = corpus.suspect("", "form", union(one.rows for one in (*adding, form))).explained
+            if with_it > together:
+                adding.append(form)
+                together = with_it
+        explained |= {form: together if form in adding else 0.0 for form in forms}
+    for suspect in shortcuts:
+        enough = EXPLAINS_SOME if suspect in surprising and suspect.change != "gone" else EXPLAINS_MUCH
+        if explained[suspect] < enough:
+            suspect.verdict = "unsure"
+            suspect.reasons = [*(one for one in suspect.reasons if one != Reason.NO_DOUBT), Reason.EXPLAINS_LITTLE]
 
 
 def _in_order(suspects: list[Suspect], leading: list[Suspect]) -> list[Suspect]:

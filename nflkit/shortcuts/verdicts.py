@@ -47,15 +47,18 @@ class Judge:
 
     def is_form(self, suspect: Suspect) -> bool:
         """Whether it stands outside the sentences, as a tag, a link, markup, `Fwd:` or a signature does."""
-        if suspect.kind not in ("word", "phrase"):
-            return suspect.kind in ("form", "pattern", "symbol") and not suspect.is_punctuation
-        spans, apart = parse_feature(suspect.word).spans, []
+        if suspect.kind not in ("word", "phrase", "pattern", "symbol") or suspect.is_punctuation:
+            return suspect.kind == "form"
+        feature = parse_feature(suspect.word)
+        apart = []
         for text in (self.corpus.rows[row].text for row in suspect.rows[:100]):
-            for start, end in spans(text)[:1]:
-                before, after = text[:start].rstrip(" ")[-1:], text[end:].lstrip(" ")[:1]
-                apart.append(
-                    not any(a and b and (a + b).isalnum() for a, b in ((before, text[start]), (text[end - 1], after)))
-                )
+            for start, end in feature.spans(text)[:1]:
+                before = text[:start].rstrip(" ")[-1:].isalnum()
+                after = text[end:].lstrip(" ")[:1].isalnum()
+                if suspect.kind in ("pattern", "symbol"):  # such as the % in `rose 5% in May`
+                    apart.append(not (before and after))
+                else:
+                    apart.append(not (before and text[start].isalnum()) and not (after and text[end - 1].isalnum()))
         return sum(apart) > thresholds.APART * len(apart)
 
     def nearness_to_name(self, suspect: Suspect) -> float:

@@ -27,6 +27,7 @@ from nflkit.storage.prediction import TextClassifier
 from nflkit.storage.run import new_classifier
 from nflkit.terminal import log
 from nflkit.training import debiasing, dfr, preparation, resumable, second_stage, two_stages
+from nflkit.training.learner import Learner
 from nflkit.training.rows import Rows, Tokeniser
 from nflkit.training.run_folder import RunFolder, open_folder
 from nflkit.training.saved_state import Position
@@ -61,7 +62,7 @@ def run_training(
 
         model, metrics = _first_stage(folder, base, rows, validation, len(dataset.labels))
         if folds:
-            learner = second_stage.Learner(model, rows, len(dataset.labels), folder.recipe.hyper, tokenise, runtime)
+            learner = Learner(model, rows, len(dataset.labels), folder.recipe.hyper, tokenise, runtime)
             try:
                 taught = second_stage.teach(learner, folds, roles, dataset, memory, test)
             except KeyboardInterrupt as stop:

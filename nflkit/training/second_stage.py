@@ -1,43 +1,34 @@
-"""A short second stage of training, on labelled production rows.
+"""A short second stage of training on labelled production rows, and the cross-validation that judges it.
 
-A sample of production has shortcuts of its own, and may lack a label. So each epoch mixes it with as many old rows.
 A hundred rows cannot prove a gain of a few points, so the stage is kept unless they show that it does harm.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from nflkit import data, train
-from nflkit.features.sources import balanced
 from nflkit.intervals import mean_recall, mean_recall_interval, paired_margin, recalls
 from nflkit.judging.baselines import baselines, by_words
 from nflkit.judging.differences import given_up, recall_score
-from nflkit.nfl import Classifier
 from nflkit.rows import splits
 from nflkit.rows.dataset import Dataset
 from nflkit.rows.relation import keys_of, unrelated
 from nflkit.rows.roles import Roles
 from nflkit.rows.row import Row
-from nflkit.runtime import Runtime
 from nflkit.shortcuts.own_shortcuts import own_shortcuts
 from nflkit.speed import progress_bar
 from nflkit.storage.memory import Memory
 from nflkit.storage.metrics import Production, SecondStage
-from nflkit.thresholds import ENOUGH_ROWS, FEWEST_ROWS
-from nflkit.train import Hyperparameters
-from nflkit.training.balancing import equal_draws
+from nflkit.thresholds import FEWEST_ROWS
+from nflkit.training.learner import Learner
 from nflkit.training.preparation import with_counts_of
-from nflkit.training.rows import Rows, Tokeniser, as_epochs, one_after_another
+from nflkit.training.rows import Rows
+from nflkit.training.self_training import self_train
 
 NEEDS = f"{FEWEST_ROWS} labelled production rows with two labels, which belong neither together nor with a learnt row"
 _FOLDS = 3
-_TEXTS, _FEWEST_EPOCHS, _MOST_EPOCHS = 400, 3, 8  # the epochs that go through so many new rows, within these bounds
-_BATCH = 16
-_NEVER = 1e4  # an offset that takes a label out of a row's loss
 
 
 class Folds(NamedTuple):
@@ -52,62 +43,6 @@ def folds_of(roles: Roles, seed: int) -> Folds | None:
         return None
     held_out = [split.held_out for split in splits.folds(judged, _FOLDS, seed)]
     return Folds(judged, held_out) if len(held_out) > 1 else None
-
-
-@dataclass
-class Learner:
-    """A model that can take the second stage any number of times, always from the end of the first."""
-
-    model: Classifier
-    old: Rows  # as the first stage saw them
-    classes: int
-    hyper: Hyperparameters
-    tokenise: Tokeniser
-    runtime: Runtime
-
-    def __post_init__(self) -> None:
-        self.first_stage = self.runtime.place(self.model).copy_of_trained()
-        by_label: dict[int, list[int]] = {}
-        for row in self.old.used_in(0):
-            if self.old.weights[row] > 0:
-                by_label.setdefault(int(self.old.labels[row]), []).append(row)
-        self.old_by_label = dict(sorted(by_label.items()))
-
-    def logits(self, rows: Rows) -> Tensor:
-        return self.runtime.map_texts(self.model.eval(), rows.tokens).reshape(-1, self.classes)
-
-    def forget(self) -> None:
-        self.model.load_state_dict(self.first_stage, strict=False)
-
-    def learn(self, new: Rows) -> None:
-        """Every label counts the same, as it does in the mean recall."""
-        self.forget()
-        count = len(new.tokens)
-        if not count:
-            return
-        new = replace(new, weights=balanced(new.labels), offsets=self._offsets(new))
-        epochs = max(_FEWEST_EPOCHS, min(_MOST_EPOCHS, round(_TEXTS / count)))
-        rows = as_epochs([one_after_another([new, self._old_sample(count, epoch)]) for epoch in range(epochs)])
-        hyper = replace(self.hyper, epochs=epochs, batch_size=min(_BATCH, self.hyper.batch_size))
-        for _ in train.training_loop(self.model, rows, rows.only([]), hyper, self.runtime):
-            pass
-
-    def _offsets(self, new: Rows) -> Tensor:
-        """Without this, a label that no row at all has would be pushed down by every row, and never up."""
-        is_present = torch.isin(torch.arange(self.classes), torch.tensor([*new.labels.tolist(), *self.old_by_label]))
-        return torch.where(is_present, 0.0, -_NEVER).expand(len(new.labels), -1)
-
-    def _old_sample(self, count: int, epoch: int) -> Rows:
-        if not self.old_by_label:
-            return self.old.only([])
-        drawn = equal_draws(list(self.old_by_label.values()), count, self.hyper.seed, f"mix {epoch}")
-        sample = self.old.only(data.sample(drawn, count, self.hyper.seed, f"mix {epoch}"))
-        means = torch.zeros(self.classes).scatter_reduce(0, sample.labels, sample.weights, "mean", include_self=False)
-        return replace(sample, weights=sample.weights / means[sample.labels])
-
-    def old_rows_of_each_label(self) -> Rows:
-        by_label = self.old_by_label.values()
-        return self.old.only([row for rows in by_label for row in data.sample(rows, ENOUGH_ROWS, 0, "each label")])
 
 
 class Taught(NamedTuple):
@@ -142,6 +77,7 @@ def teach(learner: Learner, folds: Folds, roles: Roles, dataset: Dataset, memory
             words_say[fold] = torch.tensor(by_words(counted, held_out.examples, learner.classes) or 0)
             bar.update()
         learner.learn(taught)
+        self_taught = self_train(learner, taught, roles.untaught)
     old_after, test_after = map(learner.logits, (old, test))
 
     truth = judged.labels.tolist()
@@ -170,6 +106,7 @@ def teach(learner: Learner, folds: Folds, roles: Roles, dataset: Dataset, memory
         unchecked_labels=[dataset.labels[label] for label in absent if label not in checked],
         given_up=[dataset.labels[label] for label in sorted(lost)],
         own_recalls=[shortcut.recall for shortcut in own],
+        self_taught=self_taught if kept else 0,
         old_rows=len(learner.old.used_in(0)),
     )
     production = Production(len(roles.taught), first.value, second.value, kept, [shortcut.feature for shortcut in own])
