@@ -10,9 +10,8 @@ from typing import Any
 from nflkit import data
 from nflkit.commands.compare import parse_system
 from nflkit.judging.metrics import per_class
-from nflkit.rows.dataset import Splitting, load_dataset
+from nflkit.rows.dataset import Earlier, Splitting, load_dataset
 from nflkit.rows.planting import parse_plants
-from nflkit.rows.roles import judges
 from nflkit.rows.row import Row
 from nflkit.rows.sources import Sources
 from nflkit.runs import Run
@@ -40,11 +39,10 @@ def _flags(system: str, feature: str = "") -> dict[str, Any]:
     return parse_system("finetune --debias " + _TOLD[system].replace("{}", feature) if system in _TOLD else system)
 
 
-def unseen_rows(run: Run, file: Path) -> list[Row]:
-    """The rows of a file that `predict.py --evaluate` would lead with."""
-    earlier = run.as_earlier(run.memory())
-    dataset = load_dataset(Sources(None, test=str(file)), Reading(), Splitting(), earlier=earlier)
-    return judges(dataset.test, dataset.learnt_before).leading
+def rows_of(run: Run, file: Path) -> list[Row]:
+    """All of them, so that every system is judged on the same."""
+    earlier = Earlier(run.labels, run.record.task)
+    return load_dataset(Sources(None, test=str(file)), Reading(), Splitting(), earlier=earlier).test
 
 
 def mean_over_labels(study: Study, run: Run, rows: Sequence[Row], metric: str) -> float:
@@ -56,13 +54,14 @@ def mean_over_labels(study: Study, run: Run, rows: Sequence[Row], metric: str) -
 def _measure(study: Study, name: str, given: dict[str, Any], other: Path, metric: str, seed: int) -> Scores:
     """On the run's test rows, and on the other file."""
     run = study.run(name, seed, {"model": MODEL} | given | study.settings)
-    rows = unseen_rows(run, other)
-    tested = fmean(one[metric] for one in run.metrics["per_class"].values() if one["count"])
+    rows = rows_of(run, other)
+    test = rows_of(run, given["test"])
     if run.recipe.plants:  # the test rows that planting would keep, and the others
         kept = data.passes_filter(rows, parse_plants(run.recipe.plants, run.labels), 0)
-        tested = mean_over_labels(study, run, list(compress(rows, kept)), metric)
+        test = list(compress(rows, kept))
         rows = [row for row, is_kept in zip(rows, kept, strict=True) if not is_kept]
-    return {"test": tested, "other": mean_over_labels(study, run, rows, metric), "debiased": run.metrics["cancelled"]}
+    tested, shifted = (mean_over_labels(study, run, some, metric) for some in (test, rows))
+    return {"test": tested, "other": shifted, "debiased": run.metrics["cancelled"]}
 
 
 def _row(study: Study, case: str, systems: dict[str, dict[str, Any]], other: Path, metric: str) -> list[str]:

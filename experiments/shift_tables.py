@@ -18,7 +18,7 @@ from nflkit.rows.sources import Sources
 from nflkit.runs import Run
 from nflkit.tables.reading import Reading
 from nflkit.text import clean_text
-from readme_tables import FASTER, MODEL, mean_over_labels, unseen_rows
+from readme_tables import FASTER, MODEL, mean_over_labels, rows_of
 from study import Scores, Study, Table, among, cell, spread
 
 _SHIFTS = ("topics", "intents", "emotions", "offensive", "fakenews")
@@ -122,8 +122,9 @@ def _measure(study: Study, name: str, system: str, seed: int) -> Scores:
         return shift.setfit()
     run = shift.run(system)
     metrics = run.metrics
-    judge = mean_over_labels(study, run, unseen_rows(run, shift.file("judge")), "recall")
-    scores = {"judge": judge, "test": metrics["mean_recall"], "debiased": metrics["cancelled"]}
+    scores: Scores = {"debiased": metrics["cancelled"]}
+    for part in ("judge", "test"):
+        scores[part] = mean_over_labels(study, run, rows_of(run, shift.file(part)), "recall")
     if "second_stage" in metrics:
         kept = metrics["production"]["kept"]
         scores |= {"kept": kept, "interval": metrics["second_stage"]["intervals"][kept]}

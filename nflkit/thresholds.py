@@ -17,7 +17,6 @@ LARGEST_GROUP = 0.1  # of the rows: several keys together join no more
 # What a feature explains is how much more of its label's rows it is in than of the others.
 EXPLAINS_SOME = 0.1  # enough for a feature that a model learns, although its meaning does not explain it
 EXPLAINS_MUCH = 0.25  # enough for one that is merely gone from production, or that only production makes suspect
-OWN_SHORTCUT = 0.5  # for one to flatter the metrics on the labelled production rows
 
 # Counting
 ENOUGH_ROWS = 30  # for a verdict on a feature, a theme of a label, or a balanced sample
@@ -59,6 +58,7 @@ FEWEST_PRODUCTION = 100  # texts
 SAME_LANGUAGE = 0.25  # how frequent the commonest training words must be in production, beside training
 LEADING = 20  # the features that are tested against production
 LEFT = 0.5  # a feature is gone, or broken, if less than this is left of its share, or of its correlation
+FLATTERS = 0.2  # the mean recall over chance that a shortcut of the labelled production rows gives alone
 UNLIKE = 0.1  # a text is unlike the training rows if it is further from them than all but this share of their own
 
 # A model's shortcuts

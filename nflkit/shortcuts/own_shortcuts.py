@@ -12,7 +12,7 @@ from nflkit.features.features import parse_feature
 from nflkit.intervals import mean_recall, z_among
 from nflkit.rows.row import Row
 from nflkit.shortcuts.candidates import Corpus
-from nflkit.thresholds import FEWEST_ROWS, LEFT, OWN_SHORTCUT
+from nflkit.thresholds import FEWEST_ROWS, FLATTERS, LEFT
 
 _MOST = 3
 
@@ -30,7 +30,8 @@ def own_shortcuts(labelled: Sequence[Row], training: Sequence[Row]) -> list[OwnS
     corpus = Corpus(labelled, min_count=FEWEST_ROWS)
     candidates = [*corpus.endings(), *corpus.forms(), *corpus.single_tokens()]
     candidates = [one for one in candidates if len(one.rows) >= corpus.min_count and (training or one.kind != "word")]
-    clear = [one for one in candidates if one.explained >= OWN_SHORTCUT and one.strength > z_among(len(candidates))]
+    z = z_among(len(candidates))
+    clear = [one for one in candidates if one.explained / len(labels) >= FLATTERS and one.strength > z]
     old_labels = np.array([row.label for row in training])
     found: list[OwnShortcut] = []
     tokens: set[str] = set()

@@ -86,6 +86,14 @@ def _going_on(asked: Recipe, given: dict[str, Any], parent: Run) -> Recipe:
     return replace(recipe, debiased=theirs.debiased if is_same_plan else None)
 
 
+def _where_now(name: str, parent: Run) -> str | None:
+    """A path of the parent's, as it is spelt from here. None if there is no such file."""
+    original = parent.folder / parent.record.directory / name
+    if is_on_disk(str(original)) and Path(name).resolve() != original.resolve():
+        return str(original.resolve())
+    return name if is_on_disk(name) else None
+
+
 def _files(asked: Recipe, parent: Run) -> tuple[dict[str, Any], Reading]:
     """The parent's files that are still there and that the command does not replace, and how to read every file."""
     theirs = parent.recipe
@@ -100,10 +108,8 @@ def _files(asked: Recipe, parent: Run) -> tuple[dict[str, Any], Reading]:
     def still_there(names: tuple[str, ...]) -> tuple[str, ...]:
         found = []
         for name in names:
-            places = (parent.folder / parent.record.directory / name, Path(name))
-            place = next((os.path.relpath(place.resolve()) for place in places if is_on_disk(str(place))), None)
+            place = _where_now(name, parent)
             if place and not any(is_on_disk(own) and os.path.samefile(own, place) for own in own_files):
-                place = os.path.join(".", place) if place in NAMED else place
                 add_flags(place, theirs.reading.of_file(name, theirs.sources.files, name == theirs.sources.data))
                 found.append(place)
         return tuple(found)
@@ -123,7 +129,7 @@ def _files(asked: Recipe, parent: Run) -> tuple[dict[str, Any], Reading]:
         *each(files.get("test")),
         *files["earlier_production"],
     ]:
-        log.info(f"as {parent.folder} did, this run reads {listed(taken)}")
+        log.info(f"as {parent.folder} did, this run reads {', '.join(taken)}")
 
     # The flags of this command are for its own files. The training file is read as before, unless they say otherwise.
     for name in own_files:

@@ -157,7 +157,8 @@ def _plan_debiasing(folder: RunFolder, loaded: preparation.Loaded, roles: Roles,
 
     if recipe.debiased is None:  # a stopped run keeps its plan, whatever a later audit would say
         folder.recipe = replace(recipe, debiased=runtime.on_first(choose))
-    log.info(check_sentences.debiasing(folder.recipe.debiased or {}))
+    if folder.recipe.debiased or recipe.debiased is None:
+        log.info(check_sentences.debiasing(folder.recipe.debiased or {}))
 
 
 def _first_stage(
