@@ -57,9 +57,15 @@ class Machine:
         self.graph = None  # the graph that is being recorded
         self.destination = None  # during a transfer, the device that it goes to
         self.backward_device = None  # during a backward pass, the loss's device
+        self.capture_stream = None  # torch keeps one for all GPUs
+
+    def new_stream(self):
+        return mock.Mock(index=self.current)
 
     def resolve(self, device):
         device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+        if device.type == "cuda" and (device.index or 0) > 1:
+            raise GpuError("invalid device ordinal")
         return torch.device("cuda", self.current) if device.type == "cuda" and device.index is None else device
 
     def wait(self, reason):
@@ -76,7 +82,11 @@ class Machine:
             yield
 
     @contextmanager
-    def recording(self, graph, pool=None):
+    def recording(self, graph, pool=None, stream=None):
+        if stream is None:
+            self.capture_stream = self.capture_stream or self.new_stream()
+        if (stream or self.capture_stream).index != self.current:
+            raise GpuError("the stream of the recording is of another GPU")
         with self.setting("graph", graph):
             yield
         graph.undo()
@@ -237,7 +247,6 @@ def _stand_ins(machine):
         "cuda.device_count": lambda: 2,
         "cuda.get_device_name": lambda device=None: "pretend GPU",
         "cuda.get_device_capability": lambda device=None: (8, 0),
-        "cuda.get_arch_list": lambda: ["sm_75", "sm_80"],
         "cuda.current_device": lambda: machine.current,
         "cuda.set_device": machine.set_device,
         "cuda.device": lambda device: machine.setting("current", machine.resolve(device).index),
@@ -248,13 +257,15 @@ def _stand_ins(machine):
         "cuda.get_rng_state": lambda device=None: torch.get_rng_state(),
         "cuda.set_rng_state": lambda state, device=None: torch.set_rng_state(state),
         # Everything happens in order, so streams have nothing to do.
-        "cuda.Stream": mock.Mock,
+        "cuda.Stream": machine.new_stream,
         "cuda.current_stream": mock.Mock,
         "cuda.stream": nullcontext,
         "cuda.CUDAGraph": Graph,
         "cuda.graph": machine.recording,
         "cuda.graph_pool_handle": object,
         "cuda.is_current_stream_capturing": lambda: machine.graph is not None,
+        # A build for CUDA would ask the real driver for this accelerator's stream.
+        "accelerator.current_accelerator": lambda check_available=False: None,
         "autocast.__init__": lambda self, device_type, *args, **kwargs: autocast(self, "cpu", *args, **kwargs),
         "distributed.init_process_group": lambda backend: join("gloo"),
         "_C._group_tensors_by_device_and_dtype": group_by_pretend_device,

@@ -1,26 +1,51 @@
 """Short ways to read a file as the scripts do. Each keyword is one of their flags."""
 
-from nflkit.settings import reading
-from nflkit.tables import datasets
-from nflkit.tables.examples import read_examples
-from nflkit.tables.table import open_table
+from dataclasses import replace
+
+from nflkit.keywords import given_flags
+from nflkit.recipe import make_recipe, part_of
+from nflkit.rows import files, roles
+from nflkit.rows.dataset import load_dataset
+from nflkit.rows.planting import parse_plants
+from nflkit.rows.sources import Tables
+from nflkit.tables.reading import Reading
+from nflkit.tables.table import Table, open_table
+from nflkit.training import preparation
+
+
+def _recipe(data, flags):
+    tables = Tables()
+    return make_recipe("finetune", **given_flags(tables, data if isinstance(data, Table) else str(data), flags)), tables
+
+
+def _in_file_order(dataset):
+    parts = ("train", "validation", "test", "production")
+    return replace(dataset, **{part: sorted(getattr(dataset, part), key=lambda row: row.number or 0) for part in parts})
 
 
 def table_of(source, **flags):
-    return open_table(source, reading(**flags))
+    return source if isinstance(source, Table) else open_table(str(source), part_of(Reading, flags))
 
 
 def examples_of(data, **flags):
-    return datasets.load_examples(reading(data=data, **flags))
+    """Before any rows are held out."""
+    recipe, tables = _recipe(data, flags)
+    return _in_file_order(load_dataset(recipe.sources, recipe.reading, recipe.splitting, recipe.hyper.seed, tables))
 
 
 def dataset_of(data, test=None, **flags):
-    return datasets.load_dataset(reading(data=data, test=test, **flags))
+    return _in_file_order(preparation.load(*_recipe(data, flags | {"test": test})).dataset)
+
+
+def roles_of(data, **flags):
+    recipe, tables = _recipe(data, flags)
+    dataset = preparation.load(recipe, tables).dataset
+    return roles.assign(dataset, dataset.train, recipe.hyper.seed)
 
 
 def labelled_rows(source, labels=None, **flags):
-    return read_examples(table_of(source, **flags), reading(**flags), labels)[:2]
+    file, task = files.read_training_file(table_of(source, **flags), part_of(Reading, flags), labels)
+    return file.rows, task.labels
 
 
-def plants_of(specs, labels):
-    return datasets.parse_plants(reading(plant=specs), labels)
+plants_of = parse_plants

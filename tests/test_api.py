@@ -9,7 +9,8 @@ import torch
 
 import nflkit
 from conftest import ROOT, metrics_of, reviews
-from nflkit import Predictor, UserError, audit, neighbors
+from nflkit import Predictor, UserError, neighbors
+from nflkit.commands import audit
 
 TEXTS, LABELS = map(list, zip(*reviews(240, 1), strict=True))
 FORMS = {

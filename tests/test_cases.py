@@ -12,9 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from conftest import ROOT, write_csv
-from nflkit import predict, train
-from nflkit.data import Example, Plant
+from nflkit import train
+from nflkit.commands import predict
+from nflkit.data import Plant
 from nflkit.errors import UserError
+from nflkit.rows.row import Row
 from nflkit.runs import open_run
 from nflkit.tables.in_memory import as_source
 from readers import dataset_of, labelled_rows, plants_of, table_of
@@ -129,9 +131,9 @@ def test_missing_labels_are_counted_and_are_no_class(caplog):
 def test_with_no_header_columns_go_by_number_and_the_first_row_counts():
     form = {"text_column": "2", "label_column": "1", "no_header": True}
     examples, labels = labelled_rows(CASES / "no_header.csv", **form)
-    assert (len(examples), examples[0], examples[0].number) == (12, Example("The parcel came late", 0), 1)
+    assert (len(examples), examples[0], examples[0].number) == (12, Row("The parcel came late", 0), 1)
     assert labels == ["1", "2", "3"]
-    with pytest.raises(UserError, match="give --text-column a column's number; .* 2 is 'The parcel came late'"):
+    with pytest.raises(UserError, match="give --text-column NUMBER; .* 2 is 'The parcel came late'"):
         classes(CASES / "no_header.csv", no_header=True)
     lines = (CASES / "fasttext.txt").read_text().splitlines(keepends=True)
     Path("a.txt").write_text("".join(line.replace(" ", "\t", 1) for line in lines))  # as its refusal advises

@@ -11,11 +11,12 @@ from sklearn.metrics import roc_auc_score
 
 import nflkit
 from conftest import PLANT, reviews, write_csv
-from nflkit import predict, train
-from nflkit.comparing import command as compare_command
+from nflkit import train
+from nflkit.commands import compare as compare_command
+from nflkit.commands import predict
 from nflkit.comparing import systems as comparing
 from nflkit.errors import UserError
-from nflkit.metrics import roc_auc
+from nflkit.judging.metrics import roc_auc
 from nflkit.runs import open_run
 from test_runs import assert_same_run, stop_at
 
@@ -192,7 +193,7 @@ def test_the_pages_keep_a_users_text_as_text_and_show_the_most_confident_mistake
     for page in map(Page, ("a.html", "b.html")):
         assert "svg" in page.tags and not page.tags & {"img", "script", "u", "i", "src", "href", "onerror"}
         assert next(line for line in page.text.splitlines() if attack in line) == worst["text"]
-        assert all(part in page.text for part in ("ROC AUC", "Confusion matrix", "<u>good</u>"))
+        assert all(part in page.text for part in ("ROC AUC", "Confusions", "<u>good</u>"))
 
 
 def test_a_page_of_runs_with_other_labels_or_no_feature_clears_none(flags, output):

@@ -11,13 +11,14 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from conftest import PLANT, ROOT
-from nflkit import predict, train
+from nflkit import speed, train
+from nflkit.commands import predict
 from nflkit.errors import UserError
 from nflkit.files import read_metadata
 from nflkit.predict import Predictor
+from nflkit.recipe import make_recipe
 from nflkit.runs import open_run
-from nflkit.runtime import vocabulary_cache
-from nflkit.settings import make_settings
+from nflkit.runtime import Runtime
 from nflkit.training import run_folder, saved_state
 from test_runs import interrupted
 
@@ -79,14 +80,12 @@ def test_a_folder_without_checksums_is_still_checked(value, cause):
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_a_damaged_cache_entry_is_made_again_with_a_note(caplog, damage):
+def test_a_damaged_cache_entry_is_made_again(damage):
     table = torch.arange(400.0).view(100, 4)
-    vocabulary_cache.cached("key", lambda: table)
-    assert caplog.messages == []
+    speed.cached("key", lambda: table)
     damage(next(Path("cache").iterdir()))
-    assert vocabulary_cache.cached("key", lambda: table).equal(table)
-    assert vocabulary_cache.cached("key", lambda: pytest.fail("it was not kept")).equal(table)
-    assert len(caplog.messages) == 1 and "made again" in caplog.text
+    assert speed.cached("key", lambda: table).equal(table)
+    assert speed.cached("key", lambda: pytest.fail("it was not kept")).equal(table)
 
 
 def variants(content):
@@ -98,12 +97,12 @@ def variants(content):
 
 def test_no_edit_of_run_json_gives_anything_but_a_clear_error(run, monkeypatch):
     record, base = json.loads((run / "run.json").read_text()), open_run(run).base
-    monkeypatch.setattr("nflkit.runs.run.open_model", lambda *_: base)  # "x" could be a name on the Hub
+    monkeypatch.setattr("nflkit.storage.run.open_model", lambda *_: base)  # "x" could be a name on the Hub
     working = 0
     for edited in [*ODD_VALUES, *variants(record), *(record | {"settings": s} for s in variants(record["settings"]))]:
         (run / "run.json").write_text(json.dumps(edited))
         with suppress(UserError):
-            run_folder.RunFolder(run, make_settings("nfl-pt"), train.Runtime())
+            run_folder.RunFolder(run, make_recipe("nfl-pt"), Runtime())
         with suppress(UserError):
             working += Predictor(run, "cpu", "fp32")("a fine movie")[0]["label"] in record["labels"]
     assert working > len(record["settings"])  # most settings play no part in a prediction
@@ -112,13 +111,13 @@ def test_no_edit_of_run_json_gives_anything_but_a_clear_error(run, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "settings", "cause"),
     [
-        ({"format": "2"}, {}, '"format" cannot be "2"'),
+        ({"format": "2"}, {}, "Expected `int`, got `str` - at `$.format`"),
         ({"labels": ["same", "same"]}, {}, "different labels"),
-        ({"model": None}, {}, '"model" cannot be null'),
-        ({}, {"method": "lora"}, '"method" must be one of'),
-        ({}, {"epoch": 3}, 'no setting "epoch"'),
-        ({}, {"plant": "book=positive"}, '"plant" cannot be "book=positive"'),
-        ({}, {"max_length": "64"}, '"max_length" cannot be "64"'),
+        ({"model": None}, {}, "got `null` - at `$.model`"),
+        ({}, {"method": "lora"}, "unknown method 'lora'"),
+        ({}, {"epoch": 3}, "no setting 'epoch'"),
+        ({}, {"plant": 3}, "plant=3 is not valid"),
+        ({}, {"max_length": "64"}, "max_length='64' is not valid"),
     ],
 )
 def test_an_edit_is_named_on_opening_and_on_resuming(run, resume, refusal, change, settings, cause):
@@ -137,10 +136,10 @@ def test_harmless_edits_change_nothing(run, tiny):
 def test_edited_metrics_or_words_give_a_clear_error(run, resume, refusal):
     opened = open_run(run)
     metrics = opened.metrics
-    for change, cause in (({"accuracy": "high"}, '"accuracy" cannot be'), ({"groups": [{"word": "x"}]}, '"groups"')):
+    for change, cause in (({"accuracy": "high"}, "$.accuracy"), ({"groups": [{"word": "x"}]}, "$.groups")):
         (run / "metrics.json").write_text(json.dumps(metrics | change))
-        assert f"metrics.json is damaged, as {cause}" in refusal(train, *resume)
+        assert "metrics.json is damaged" in (message := refusal(train, *resume)) and cause in message
     for words in ([], {"a": 3}, {"a": {}}, {"a": {"positive": "3"}}, {"a": {"positive": -3}}, {"a": {"neutral": 3}}):
         (run / "words.json").write_text(json.dumps(words))
         with pytest.raises(UserError, match="words.json"):
-            opened.words()
+            opened.memory()

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nflkit.data import Example, Plant, holds, pack, passes_filter, plant, split
+from nflkit.data import Example, Plant, holds, passes_filter, plant, split
+from nflkit.encoder import pack
 from nflkit.errors import UserError
 from nflkit.models.checkpoint import open_model
 from nflkit.models.tokenization import tokenize
@@ -47,7 +48,7 @@ def test_a_word_that_cannot_be_planted_is_an_error():
 def test_split_is_a_partition_that_keeps_every_label(labels, seed):
     rows = [Example(str(i), label) for i, label in enumerate(labels)]
     rest, held = split(rows, 0.1, seed, "validation")
-    assert sorted(rest + held) == sorted(rows)
+    assert sorted(rest + held, key=rows.index) == rows
     assert len(held) == max(1, round(len(rows) / 10))
     assert {e.label for e in rest} == set(labels)
 

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from conftest import KINDS, ROOT, real_model
-from nflkit.data import pack
-from nflkit.encoder import Batch, attend
+from nflkit.encoder import Batch, attend, pack
 from nflkit.models.checkpoint import open_model
 from nflkit.models.deberta import Deberta
 from nflkit.models.tokenization import tokenize

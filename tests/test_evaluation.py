@@ -2,20 +2,31 @@ import json
 import random
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics as sklearn
 
 from conftest import metrics_of, reviews, write_csv
-from nflkit import predict, train
-from nflkit.metrics import class_metrics, interval, warn_of_unpredicted
+from nflkit import train
+from nflkit.commands import predict
+from nflkit.intervals import wilson
+from nflkit.judging.examiner import Examiner, warn_of_unpredicted
+from nflkit.rows.row import Row
+from nflkit.storage.memory import Memory
+from nflkit.storage.records import as_json
+
+
+def judged(truth, predictions, labels):
+    logits = torch.eye(len(labels))[list(predictions)]
+    return Examiner(list(labels), (), Memory()).judge([Row("", label) for label in truth], logits)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
 def test_the_figures_equal_scikit_learns(pairs):
     truth, predictions = zip(*pairs, strict=True)
-    ours = class_metrics(truth, predictions, list("abcd"))
+    ours = as_json(judged(truth, predictions, "abcd").metrics)
     theirs = sklearn.precision_recall_fscore_support(truth, predictions, labels=range(4), zero_division=0)
     for key, values in zip(("precision", "recall", "f1", "count"), theirs, strict=True):
         assert [figures[key] for figures in ours["per_class"].values()] == pytest.approx(values)
@@ -25,13 +36,11 @@ def test_the_figures_equal_scikit_learns(pairs):
 
 @pytest.mark.parametrize(("right", "rows"), [(0, 5), (3, 10), (200, 200)])
 def test_the_interval_is_wilsons(right, rows):
-    assert interval(right / rows, rows) == pytest.approx(
-        binomtest(right, rows).proportion_ci(method="wilson"), abs=1e-4
-    )
+    assert wilson(right / rows, rows) == pytest.approx(binomtest(right, rows).proportion_ci(method="wilson"), abs=1e-4)
 
 
 def test_a_class_that_is_never_predicted_is_named(caplog):
-    warn_of_unpredicted([0, 1, 2], [0, 1, 1], ["a", "b", "rare"], "the model")
+    warn_of_unpredicted(judged([0, 1, 2], [0, 1, 1], ["a", "b", "rare"]), "the model")
     assert "never predicts 'rare'" in caplog.text
 
 
@@ -53,7 +62,7 @@ def test_runs_stand_side_by_side(trained, files, output):
     lines = output(predict, "--run", runs[0], "--run", runs[1], "--data", files[1], "--evaluate").splitlines()
     assert lines[0].split() == list(map(str, runs))
     assert all(f"{metrics_of(run)['accuracy']:.1%}" in lines[1] for run in runs)
-    for line, name in zip(lines[2:], ("biased accuracy", "robust accuracy"), strict=False):
+    for line, name in zip(lines[3:], ("biased accuracy", "robust accuracy"), strict=False):
         shares = [f"{metrics_of(run)[name.replace(' ', '_')]:.1%}" for run in runs]
         assert line.split() == name.split() + shares
     marked = [line.split("  ")[0] for line in lines if "breaks the shortcut" in line]

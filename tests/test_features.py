@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nflkit import UserError
-from nflkit.data import Example, holds
+from nflkit.data import holds
 from nflkit.features import editing
 from nflkit.features.features import parse_feature, spell_literal
+from nflkit.rows.row import Row
 from nflkit.shortcuts.candidates import Corpus
 
 PIECES = ["a", "as", "book", "Books", "don't", "don’t", " ", " ", ".", "(", "-", "8/10", "🙂", "周", "二", "किताब"]
@@ -34,11 +35,11 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
     ],
 )
 def test_each_spelling_matches_what_it_says(spelling, holding, lacking):
-    assert parse_feature(spelling).holds([Example(holding, 0), Example(lacking, 0)]) == [True, False]
+    assert parse_feature(spelling).holds([Row(holding, 0), Row(lacking, 0)]) == [True, False]
 
 
 def test_a_column_matches_in_any_case():
-    rows = [Example("a", 0, 2, {"Source": "Web"}), Example("a", 0, 3, {"Source": "mail"}), Example("a", 0)]
+    rows = [Row("a", 0, 2, {"Source": "Web"}), Row("a", 0, 3, {"Source": "mail"}), Row("a", 0)]
     assert parse_feature("column:source=web").holds(rows) == [True, False, False]
 
 
@@ -53,13 +54,13 @@ def test_a_wrong_spelling_is_explained(spelling, cause):
 
 @given(st.lists(st.text("abs S.-", max_size=12), max_size=8), st.text("abs", min_size=1, max_size=3))
 def test_a_word_matches_as_a_planted_word_does(texts, word):
-    examples = [Example(text, 0) for text in texts]
+    examples = [Row(text, 0) for text in texts]
     assert parse_feature(word).holds(examples) == holds(word, examples)
 
 
 @given(st.lists(TEXTS, min_size=1, max_size=8))
 def test_the_audit_counts_the_rows_that_watch_would_find(texts):
-    examples = [Example(text, 0) for text in texts]
+    examples = [Row(text, 0) for text in texts]
     for candidate in [*Corpus(examples, 1).single_tokens(), *Corpus(examples, 1).forms()]:
         found = [row for row, held in enumerate(parse_feature(candidate.word).holds(examples)) if held]
         assert candidate.rows.tolist() == found or candidate.is_punctuation, candidate.word
@@ -68,7 +69,7 @@ def test_the_audit_counts_the_rows_that_watch_would_find(texts):
 @pytest.mark.parametrize("text", ["--", "- sent", "auto", "re: order", "length: 4", "a\u200bb"])
 def test_text_that_a_command_line_would_misread_is_spelt_as_a_pattern(text):
     assert spell_literal(text).startswith("re:(?i)")
-    assert parse_feature(spell_literal(text)).holds([Example(f"x {text} y", 0), Example("x y", 0)]) == [True, False]
+    assert parse_feature(spell_literal(text)).holds([Row(f"x {text} y", 0), Row("x y", 0)]) == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -94,8 +95,8 @@ def test_taking_out_leaves_no_trace(spelling, text, rest):
 
 
 def test_dealing_anew_keeps_a_features_frequency_and_cuts_its_tie():
-    examples = [Example(f"{'(AP) - ' if i % 2 else ''}story {i}", i % 2) for i in range(400)]
-    texts = editing.deal_anew(parse_feature("(AP) -"), examples, seed=0)
+    examples = [Row(f"{'(AP) - ' if i % 2 else ''}story {i}", i % 2) for i in range(400)]
+    texts = editing.shuffle_feature(parse_feature("(AP) -"), examples, seed=0)
     assert [re.sub(r"^\(AP\) - ", "", text) for text in texts] == [f"story {i}" for i in range(400)]
     by_label = [sum("AP" in text for text in texts[label::2]) for label in (0, 1)]
     assert sum(by_label) == 200
@@ -104,6 +105,6 @@ def test_dealing_anew_keeps_a_features_frequency_and_cuts_its_tie():
 
 @pytest.mark.parametrize(("opening", "rest"), [("Ann Lee", "text"), ("a b c d e f g", "a b c d e f g text")])
 def test_a_heading_goes_with_the_feature_that_ends_it(opening, rest):
-    examples = [Example(f"{opening} wrote: text", 1)] * 50 + [Example("text", 0)] * 50
-    texts = editing.deal_anew(parse_feature("wrote:"), examples, seed=0)[:50]
+    examples = [Row(f"{opening} wrote: text", 1)] * 50 + [Row("text", 0)] * 50
+    texts = editing.shuffle_feature(parse_feature("wrote:"), examples, seed=0)[:50]
     assert {text for text in texts if "wrote" not in text} == {rest}

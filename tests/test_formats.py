@@ -6,19 +6,19 @@ The runs of every format use the base model and the rows in format-1/.
 import json
 import shutil
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
-from conftest import ROOT
+import nflkit
+from conftest import ROOT, reviews
 from nflkit import neighbors, train
+from nflkit.files import read_metadata
 from nflkit.predict import Predictor
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import PRESETS, make_settings
 from test_runs import stop_at
 
 
@@ -38,7 +38,7 @@ def test_a_released_run_opens_whole(runs, method):
     run = open_run(runs / method)
     assert (run.settings.method, run.settings.plant) == (method, ("book=positive",))
     stored = json.loads(Path(runs, method, "words.json").read_text())["lovely"]
-    assert (run.labels, run.words()["lovely"]) == (["negative", "positive"], {1: stored["positive"]})
+    assert (run.labels, run.memory().words["lovely"]) == (["negative", "positive"], {1: stored["positive"]})
     for expected in json.loads(Path(runs, "predictions.json").read_text())[method]:
         (result,) = Predictor(runs / method, "cpu", "fp32")(expected["text"])
         assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
@@ -46,8 +46,8 @@ def test_a_released_run_opens_whole(runs, method):
 
 def test_a_released_run_of_pairs_keeps_its_sides_its_texts_and_its_second_stage():
     run = open_run("format-4/pairs")
-    assert (run.sides, run.settings.cancelled) == (("premise", "hypothesis"), {"side:hypothesis": "expert"})
-    assert len(run.remembered().production) == run.metrics["production"]["labelled"] == 24
+    assert (run.sides, run.recipe.debiased) == (("premise", "hypothesis"), {"side:hypothesis": "expert"})
+    assert len(run.memory().production) == run.metrics["production"]["labelled"] == 24
     for expected in json.loads(Path("format-4/predictions.json").read_text())["pairs"]:
         (result,) = Predictor(run, "cpu", "fp32")((expected["text"], expected["text_pair"]))
         assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
@@ -75,17 +75,17 @@ STOPPED = {"data": "rows.csv", "plant": "book=positive", "model": "base", "epoch
 
 
 def test_a_released_state_keeps_its_own_defaults_through_a_second_stop(monkeypatch):
-    monkeypatch.setitem(PRESETS, "practical", {"finetune": {"warmup": 0.5, "clip_penalty": True}})
+    monkeypatch.setitem(train.PRESETS, "practical", {"warmup": 0.5, "clip_penalty": True})
     Path("out").mkdir()
     shutil.move("stopped", "out/finetune")
-    settings = make_settings("finetune", head_lr=0.05, **STOPPED)
+    options = STOPPED | {"head_lr": 0.05, "device": "cpu", "precision": "fp32", "resume": True}
     stop_at(monkeypatch, 8, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        train.train(settings, runtime=Runtime("cpu", "fp32"), resume=True)
-    folder, metrics = train.train(settings, runtime=Runtime("cpu", "fp32"), resume=True)
-    assert folder == Path("out/finetune")
-    assert replace(open_run(folder).settings, model="base") == open_run("finetune").settings
-    losses = [[entry["train_loss"] for entry in m["history"]] for m in (metrics, open_run("finetune").metrics)]
+        nflkit.fit(**options)
+    run = nflkit.fit(**options)
+    assert run.folder == Path("out/finetune")
+    assert run.recipe.changed(model="base") == open_run("finetune").recipe
+    losses = [[entry["train_loss"] for entry in one.metrics["history"]] for one in (run, open_run("finetune"))]
     assert losses[0] == pytest.approx(losses[1], abs=1e-2)
 
 
@@ -93,7 +93,7 @@ def test_a_released_state_keeps_its_own_defaults_through_a_second_stop(monkeypat
 def test_dfr_on_a_released_run_keeps_the_split_that_it_began_with(runs, caplog):
     train.main(["--method", "dfr", "--run", str(runs / "finetune"), "--out", "new"])
     hashes = {json.loads(Path(folder, "run.json").read_text())["data_hash"] for folder in ("new", runs / "finetune")}
-    assert len(hashes) == 1 and "never saw the test rows" not in caplog.text
+    assert len(hashes) == 1 and "never saw" not in caplog.text
 
 
 @pytest.mark.parametrize(("runs", "method"), RUNS, ids=str)
@@ -111,3 +111,21 @@ def test_a_removed_preset_and_the_first_formats_way_of_cancelling_are_upgraded()
     Path("nfl-pt/run.json").write_text(json.dumps(record))
     settings = open_run("nfl-pt").settings
     assert (settings.preset, settings.debias_by, settings.lr) == ("practical", "expert", record["settings"]["lr"])
+
+
+def test_a_stopped_run_whose_test_file_was_its_data_resumes_and_says_that_it_has_no_test_figure(output):
+    path = Path("format-3/stopped/state.safetensors")
+    metadata = read_metadata(path)
+    record = json.loads(metadata["run"])
+    record["settings"]["test"] = record["settings"]["data"]
+    record["settings"]["plant"] = []
+    del record["data_hash"]
+    save_file({name: t.clone() for name, t in load_file(path).items()}, path, metadata | {"run": json.dumps(record)})
+    assert "There is no test figure" in output(train, "--out", path.parent, "--resume")
+    assert open_run(path.parent).metrics["accuracy"] is None
+
+
+@pytest.mark.parametrize("runs", FORMATS, ids=str)
+def test_a_released_run_goes_on_with_from(runs):
+    run = nflkit.fit(start=runs / "finetune", production=reviews(60, 9))
+    assert run.metrics["second_stage"]["old_rows"] > 0 and run.memory().fingerprints

@@ -4,6 +4,7 @@ A test runs there by taking the fixture `gpu`, or for a part of it with `any_gpu
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -13,11 +14,11 @@ from safetensors.torch import load_file
 
 import nflkit
 from conftest import MINILM, PLANT, metrics_of, real_model, reviews
-from nflkit import audit, nfl, train
-from nflkit.data import pack
+from nflkit import neighbors, nfl, speed, train
+from nflkit.commands import audit
+from nflkit.encoder import pack
 from nflkit.runs import open_run
-from nflkit.runtime import Runtime, cuda_graphs
-from nflkit.settings import Settings
+from nflkit.runtime import Runtime
 from pretend_gpu import GpuError, any_gpu, pretend_gpu
 from test_encoder import random_texts
 from test_nfl import TARGETS
@@ -28,6 +29,7 @@ REAL = torch.cuda.is_available()
 # A real GPU adds up in another order than the CPU, and not always in the same one. Adam magnifies the difference.
 CLOSE = 1e-3 if REAL else 1e-5
 SHORT = (*PLANT, "--limit", 60, "--epochs", 2, "--batch-size", 24, "--lr", 3e-4, "--prompts", 4)  # 2 steps an epoch
+OTHER_FAMILIES = [*nfl.VARIANTS] if REAL else ["nfl-co", "nfl-pt"]  # the pretend GPU is slow
 CUDA = ("--device", "cuda")
 
 
@@ -44,7 +46,7 @@ def losses(folder):
 @pytest.mark.parametrize(
     ("method", "kind"),
     [(method, "roberta") for method in ("finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt", "afr")]
-    + [("nfl-co", "deberta"), ("nfl-pt", "deberta"), ("nfl-co", "modernbert"), ("nfl-pt", "modernbert")],
+    + [(method, kind) for method in OTHER_FAMILIES for kind in ("deberta", "modernbert")],
 )
 def test_every_method_trains_as_on_the_cpu(flags, method, kind):
     argv = flags(method, *SHORT, "--dropout", 0, kind=kind)
@@ -159,15 +161,13 @@ def step_losses(folder, method, cuda_graphs):
     """The losses of six steps on batches of two shapes, while the learning rate changes."""
     runtime = Runtime("cuda", "fp32", cuda_graphs)
     trainer = make_trainer(folder, method, runtime)
-    step, found = (
-        runtime.graphed(trainer.step, trainer.optimizer, trainer.objective.model.encoder, Settings(method)),
-        [],
-    )
-    for i, length in enumerate([30, 100, 20, 110, 40, 90]):
-        for group in trainer.optimizer.param_groups:
-            group["lr"] = 1e-3 / (1 + i)
-        batch = pack(random_texts([5, length, 12, 3]), 64, 2)
-        found.append(step(runtime.send(batch), runtime.send(TARGETS)))
+    found = []
+    with runtime.graphed(trainer.step, trainer.optimizer) as step:
+        for i, length in enumerate([30, 100, 20, 110, 40, 90]):
+            for group in trainer.optimizer.param_groups:
+                group["lr"] = 1e-3 / (1 + i)
+            batch = pack(random_texts([5, length, 12, 3]), 64, 2)
+            found.append(step(runtime.send(batch), runtime.send(TARGETS)))
     return torch.stack(found).tolist()
 
 
@@ -189,12 +189,11 @@ def used_graphs(folder):
     [
         ("finetune", "roberta", [], True),
         ("nfl-pt", "modernbert", [], True),
-        ("finetune", "modernbert", [], False),  # no real GPU has run it
         ("finetune", "roberta", ["--no-cuda-graphs"], False),
         ("finetune", "roberta", ["--debias", "very", "--debias-by", "dro"], False),
     ],
 )
-def test_graphs_are_the_default_where_they_are_known_to_work(flags, gpu, method, kind, more, expected):
+def test_graphs_are_the_default_but_for_group_dro(flags, gpu, method, kind, more, expected):
     train.main(flags(method, *SHORT, *CUDA, *more, "--out", "run", kind=kind))
     assert used_graphs("run") == expected
 
@@ -208,7 +207,7 @@ def test_fit_has_the_keyword_and_a_second_stage_trains_on_a_gpu(tiny, files, gpu
 
 @pytest.mark.parametrize(("limit", "value", "recorded"), [("MOST_SHAPES", 1, 1), ("MOST_TOKENS", 10, 0)])
 def test_further_shapes_and_large_batches_are_taken_eagerly(tiny, gpu, monkeypatch, limit, value, recorded):
-    monkeypatch.setattr(cuda_graphs, limit, value)
+    monkeypatch.setattr(speed.GraphedStep, limit, value)
     graphs = mock.Mock(wraps=torch.cuda.CUDAGraph)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", graphs)
     assert_graphs_agree(tiny["roberta"], "finetune", 1e-4 if REAL else 1e-6)
@@ -247,7 +246,44 @@ def test_a_step_that_lacks_the_recordings_memory_is_taken_again_without_them(tin
     assert len(recorded) == len(failed) == 1 and "goes on without them" in caplog.text
 
 
-def test_two_processes_cancel_two_themes_with_no_graphs(flags):
+def test_validation_that_lacks_the_recordings_memory_is_taken_again_without_them(flags, gpu, monkeypatch, caplog):
+    argv = flags("finetune", *SHORT, *CUDA, "--dropout", 0)
+    train.main([*argv, "--out", "whole"])
+    forward, failed = nfl.Classifier.forward, []
+
+    def failing(model, inputs):
+        if not model.training and not failed:
+            failed.append(True)
+            raise torch.OutOfMemoryError
+        return forward(model, inputs)
+
+    monkeypatch.setattr(nfl.Classifier, "forward", failing)
+    train.main([*argv, "--out", "short"])
+    assert losses("short") == pytest.approx(losses("whole"), abs=CLOSE) and "goes on without them" in caplog.text
+
+
+def test_a_step_that_cannot_be_recorded_names_the_flag(flags, refusal):
+    with pretend_gpu(), torch.autograd.set_detect_anomaly(True):
+        assert "--no-cuda-graphs" in refusal(train, *flags("finetune", *SHORT, *CUDA))
+
+
+def test_the_reference_trains_and_finds_neighbors_as_on_the_cpu(tiny, output):
+    argv = ["--method", "nfl-cp", "--model", tiny["roberta"], "--limit", 120, "--epochs", 1, "--dropout", 0]
+    argv += ["--max-length", 16, "--precision", "fp32"]
+    output(train, *argv, "--device", "cpu", "--out", "cpu")
+    with any_gpu():
+        output(train, *argv, *CUDA, "--out", "gpu")
+        assert "spurious score" in output(neighbors, "--token", "book", "--run", "gpu", "--k", 5, *CUDA)
+    assert losses("gpu") == pytest.approx(losses("cpu"), abs=CLOSE)
+
+
+def test_a_second_stage_teaches_itself_on_a_gpu(tiny, trained, gpu):
+    production = [*reviews(40, 7), *((text, None) for text, _ in reviews(150, 8))]
+    run = nflkit.fit(start=trained("finetune"), production=production, device="cuda")
+    assert run.metrics["second_stage"]["self_taught"] > 50 and used_graphs(run.folder)
+
+
+def test_two_processes_debias_two_themes_with_no_graphs(flags):
     real_model(MINILM)
     themes = ("--debias", "theme:book,film", "theme:pan,cable")
     torchrun([*flags("finetune", *SHORT, *themes), *CUDA, "--cuda-graphs", "--out", "two"], TRAIN_ON_TWO_GPUS)
@@ -268,21 +304,24 @@ def test_a_training_step_never_waits_for_the_gpu(tiny):
         assert len(machine.waits) == 1
 
 
-@pytest.mark.parametrize(("capability", "curable"), [((7, 0), True), ((6, 0), True), ((3, 7), False)])
-def test_a_gpu_that_torch_has_no_kernels_for_is_refused(flags, refusal, capability, curable):
-    with pretend_gpu(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-        message = refusal(train, *flags("finetune", "--device", "auto"))
-    assert "no kernels" in message and "--device cpu" in message
-    assert ("cu126" in message) == curable
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+@pytest.mark.parametrize("error", ["no kernel image is available", "The NVIDIA driver on your system is too old"])
+def test_a_gpu_that_this_build_cannot_use_gets_the_other_builds_name(flags, refusal, device, error):
+    with pretend_gpu(), mock.patch("torch.ones", side_effect=RuntimeError(error)):
+        message = refusal(train, *flags("finetune", "--device", device))
+    assert error in message and "--device cpu" in message and "cu126" in message
 
 
-@pytest.mark.parametrize("built_for", [["sm_50", "sm_60", "sm_70", "sm_90a"], ["compute_60"], ["gfx90a"], []])
-def test_a_v100_trains_in_fp32_with_a_build_that_has_its_kernels(built_for):
-    with pretend_gpu(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
-        patch.setattr(torch.cuda, "get_arch_list", lambda: built_for)
+def test_a_v100_trains_in_fp32():
+    with pretend_gpu(), mock.patch("torch.cuda.get_device_capability", lambda device: (7, 0)):
         assert str(Runtime()) == "cuda:0 in fp32"
+
+
+def test_each_gpu_records_on_a_stream_of_its_own(tiny, files):
+    with pretend_gpu():
+        for device in ("cuda:0", "cuda:1"):
+            run = nflkit.fit(files[0], model=tiny["roberta"], method="nfl-f", limit=40, epochs=1, device=device)
+            assert used_graphs(run.folder)
 
 
 def penalty_on(device):
@@ -302,18 +341,21 @@ def penalty_on(device):
     ],
 )
 def test_a_planted_mistake_of_placement_is_caught(tiny, monkeypatch, owner, name, mistake, message):
-    monkeypatch.setattr(owner, name, mistake)
-    with pretend_gpu(), pytest.raises(GpuError, match=message):
+    if owner is nfl:
+        monkeypatch.setitem(nfl.VARIANTS, "nfl-co", replace(nfl.VARIANTS["nfl-co"], output_penalty=mistake))
+    else:
+        monkeypatch.setattr(owner, name, mistake)
+    with pretend_gpu(), pytest.raises((GpuError, nflkit.UserError), match=message):
         step_losses(tiny["roberta"], "nfl-co", cuda_graphs=True)
 
 
 def forget_the_new_batch(patch):
-    recording = cuda_graphs._Recording
+    recording = speed._Recording
 
     def reading_a_copy(graph, batch, loss):
         return recording(graph, [tensor.clone() for tensor in batch], loss)
 
-    patch.setattr(cuda_graphs, "_Recording", reading_a_copy)
+    patch.setattr(speed, "_Recording", reading_a_copy)
 
 
 def record_the_learning_rate_as_a_number(patch):

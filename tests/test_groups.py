@@ -1,4 +1,4 @@
-"""Cancelling by groups, and the verdict on whether it worked."""
+"""Debiasing by groups, and the verdict on whether it worked."""
 
 import json
 from collections import Counter
@@ -10,13 +10,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from conftest import metrics_of, reviews, write_csv
-from nflkit import data, predict, train
-from nflkit.data import Example
+from nflkit import data, train
+from nflkit.commands import predict
 from nflkit.features.features import parse_feature
+from nflkit.judging.checks import worst_sign
+from nflkit.reports import check_sentences
+from nflkit.rows.row import Row
+from nflkit.storage.records import as_json
+from nflkit.training import resumable
 from nflkit.training.balancing import Cells, GroupDro, equal_draws
-from nflkit.training.checks import check
+from nflkit.training.rows import Rows
 from test_debias import offsets_of
 from test_runs import assert_same_run, interrupted
+
+
+def check(feature, method, moved, test, before, labels):
+    sign = worst_sign(feature, moved, test, before, labels)
+    return as_json(check_sentences.checks({feature: sign}, {feature.spelling: method}))[0]
+
+
+def rows_in(cells, labels):
+    return Rows([], torch.tensor(labels), torch.ones(len(labels)), torch.zeros(len(labels), 1), cells=cells)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 2)), min_size=1, max_size=300))
@@ -40,7 +54,7 @@ def test_within_each_group_the_labels_get_the_shares_that_they_have_in_all_rows(
 
 def test_dro_multiplies_a_cells_share_by_the_exponential_of_its_loss():
     labels = [0, 1, 0, 1]
-    rows = data.Rows.of([], labels)._replace(cells=torch.arange(4))
+    rows = rows_in(torch.arange(4), labels)
     dro = GroupDro(rows)
     dro.logits = torch.tensor([[0.0, 9.0], [0.0, 9.0]])  # the first row is wrong, with a loss of 9
     dro.update([0, 1])
@@ -51,10 +65,10 @@ def test_dro_multiplies_a_cells_share_by_the_exponential_of_its_loss():
 def test_dro_draws_its_cells_equally_so_a_small_hard_one_gains_weight():
     cell_of = torch.arange(4).repeat_interleave(torch.tensor([1771, 1900, 20, 21]))
     cells = [(cell_of == cell).nonzero()[:, 0].tolist() for cell in range(4)]
-    assert Counter(cell_of[equal_draws(cells, 0, "test")].tolist()) == dict.fromkeys(range(4), 928)
-    dro = GroupDro(data.Rows.of([], [0] * len(cell_of))._replace(cells=cell_of))
+    assert Counter(cell_of[equal_draws(cells, len(cell_of), 0, "test")].tolist()) == dict.fromkeys(range(4), 928)
+    dro = GroupDro(rows_in(cell_of, [0] * len(cell_of)))
     losses = torch.tensor([0.3, 0.3, 1.0, 0.3])
-    for indices in (data.batches(equal_draws(cells, 0, "test"), 32, 0, 0) * 3)[:300]:
+    for indices in (data.batches(equal_draws(cells, len(cell_of), 0, "test"), 32, 0, 0) * 3)[:300]:
         right = (-losses[cell_of[indices]]).exp()
         dro.logits = torch.stack([right, 1 - right], dim=1).log()
         dro.update(indices)
@@ -96,7 +110,7 @@ def test_the_preset_counts_the_rows_after_subsampling_and_a_finished_run_is_reco
     text = output(train, *argv)
     settings = json.loads(Path("run/run.json").read_text())["settings"]
     assert (settings["epochs"], settings["batch_size"], metrics_of("run")["best_epoch"]) == (10, 8, 10)
-    assert text.startswith("worst group accuracy") and "gap" not in text
+    assert "worst group accuracy" in text and "gap" not in text
     assert output(train, *argv, "--resume") == text
     judged = json.loads(output(predict, "--run", "run", "--data", "b.csv", "--evaluate", "--json"))[0]
     assert judged["checks"] == metrics_of("run")["checks"]
@@ -104,7 +118,8 @@ def test_the_preset_counts_the_rows_after_subsampling_and_a_finished_run_is_reco
 
 def test_with_enough_rows_the_validation_rows_are_balanced_too(flags, monkeypatch):
     seen = []
-    monkeypatch.setattr(train, "fit", lambda model, *rows: seen.extend(rows[:2]) or {})
+    fit = resumable.fit
+    monkeypatch.setattr(resumable, "fit", lambda model, *rest: seen.extend(rest[:2]) or fit(model, *rest))
     train.main(flags("nfl-f", "--data", shops("a.csv", 2000, 0.8, 1), "--debias", "column:shop"))
     training, validation = seen
     assert training.by_epoch[0] == training.by_epoch[-1] and len(training.by_epoch[0]) < len(training.tokens) / 2
@@ -131,7 +146,7 @@ def test_a_word_that_never_occurs_does_not_stop_the_others(flags, caplog):
 
 @pytest.mark.parametrize(("flipped", "verdict"), [(12, "failed"), (2, "unknown"), (1, "worked")])
 def test_a_word_is_judged_by_what_moving_it_costs_the_label_that_it_costs_most(flipped, verdict):
-    test = [Example("a", label) for label in range(10) for _ in range(50)]
+    test = [Row("a", label) for label in range(10) for _ in range(50)]
     before = [example.label for example in test]
     moved = {"inserted": [9] * flipped + before[flipped:]}  # the mean recall falls by under 3 points
     result = check(parse_feature("a"), "expert", moved, test, before, "0123456789")
@@ -139,7 +154,7 @@ def test_a_word_is_judged_by_what_moving_it_costs_the_label_that_it_costs_most(f
 
 
 def test_cancelling_a_word_that_carries_its_label_is_no_success():
-    test = [Example("moron", 1)] * 200 + [Example("idiot", 1)] * 300 + [Example("fine", 0)] * 100
+    test = [Row("moron", 1)] * 200 + [Row("idiot", 1)] * 300 + [Row("fine", 0)] * 100
     before = [0] * 60 + [1] * 440 + [0] * 100
     result = check(parse_feature("moron"), "edit", {"removed": before}, test, before, ["fine", "abusive"])
     assert result["verdict"] == "failed" and "Of the abusive rows, 70% are right with it" in result["reason"]
@@ -148,7 +163,7 @@ def test_cancelling_a_word_that_carries_its_label_is_no_success():
 
 @pytest.mark.parametrize(("rows", "wrong", "verdict"), [(50, 0, "worked"), (50, 40, "failed"), (5, 0, "unknown")])
 def test_a_column_is_judged_by_its_groups(rows, wrong, verdict):
-    test = [Example("", label, None, {"shop": shop}) for shop in "ab" for label in (0, 1) for _ in range(rows)]
+    test = [Row("", label, None, {"shop": shop}) for shop in "ab" for label in (0, 1) for _ in range(rows)]
     predictions = [1] * wrong + [example.label for example in test[wrong:]]
     assert check(parse_feature("column:shop"), "subsample", {}, test, predictions, "xy")["verdict"] == verdict
 
@@ -164,7 +179,7 @@ def test_a_column_with_a_group_that_lacks_a_label_is_left_to_the_expert(flags, c
 
 def test_the_expert_for_a_column_leaves_the_classifier_each_labels_share_of_all_rows():
     cells = {("web", 0): 300, ("web", 1): 300, ("mail", 0): 100, ("mail", 1): 100, ("mail", 2): 400}
-    rows = [Example("", label, None, {"shop": shop}) for (shop, label), count in cells.items() for _ in range(count)]
+    rows = [Row("", label, None, {"shop": shop}) for (shop, label), count in cells.items() for _ in range(count)]
     offsets = offsets_of("column:shop", rows, 3)
     # A classifier that knows only those shares, a third each, is then right about each group's shares.
     assert offsets[[0, -1]].softmax(1).flatten().tolist() == pytest.approx([0.5, 0.5, 0, 1 / 6, 1 / 6, 2 / 3], abs=0.02)

@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from conftest import MINILM, ROOT, metrics_of, real_model, reviews, write_csv
-from nflkit import UserError, audit, find_shortcuts, train
-from nflkit.data import Example
+from nflkit import UserError, find_shortcuts, train
+from nflkit.commands import audit
+from nflkit.commands.flags import training_parser
 from nflkit.features import editing
 from nflkit.features.features import parse_feature, spell_literal
-from nflkit.flags import training_parser
+from nflkit.recipe import as_flags, make_recipe
+from nflkit.rows.row import Row
 from nflkit.runs import open_run
-from nflkit.settings import as_flags, make_settings
 from nflkit.shortcuts import scoring
 from nflkit.shortcuts.candidates import Corpus
 from nflkit.terminal import command
@@ -49,7 +50,7 @@ texts = st.lists(
 def test_the_audit_counts_exactly_the_rows_that_each_spelling_matches(tiny, rows):
     # Each row ends in words of its own, so that none is a near-duplicate.
     rows = [f"{text} {' '.join(f'w{chr(97 + i)}x{j}' for j in 'abcdef')}" for i, text in enumerate(rows)]
-    examples = [Example(text, i % 2) for i, text in enumerate(rows)]
+    examples = [Row(text, i % 2) for i, text in enumerate(rows)]
     for finding in find_shortcuts(rows, [e.label for e in examples], model=tiny["roberta"], min_count=1, top=500):
         assert finding["count"] == sum(parse_feature(finding["word"]).holds(examples)) > 0, finding["word"]
 
@@ -65,7 +66,7 @@ def test_a_printed_command_gives_train_py_the_same_values_or_is_left_out(text, c
 
 
 def test_a_turkish_capital_is_found_and_cancelled(flags):
-    assert parse_feature(*tokens_of("İzmir")).holds([Example("İzmir", 0)]) == [True]
+    assert parse_feature(*tokens_of("İzmir")).holds([Row("İzmir", 0)]) == [True]
     file = CASES / "turkish.csv"
     found = {f["word"]: f for f in find_shortcuts(file, model=real_model(MINILM).name)}
     assert found["izmir"]["verdict"] == "shortcut"
@@ -75,7 +76,7 @@ def test_a_turkish_capital_is_found_and_cancelled(flags):
 
 def test_a_family_with_vowel_signs_matches_its_rows():
     rows = ["मैं दिल्ली में", "पुणे।", "दिल्लीवाला"]
-    assert parse_feature(scoring._spell_family(["दिल्ली", "पुणे"])).holds([Example(row, 0) for row in rows]) == [
+    assert parse_feature(scoring._spell_family(["दिल्ली", "पुणे"])).holds([Row(row, 0) for row in rows]) == [
         True,
         True,
         False,
@@ -83,9 +84,9 @@ def test_a_family_with_vowel_signs_matches_its_rows():
 
 
 def test_features_are_taken_as_written():
-    assert make_settings("nfl-f", watch="re:^RT ").watch == ("re:^RT ",)
-    assert parse_feature("i").holds([Example("it is", 0), Example("I do", 0)]) == [False, True]
-    assert parse_feature("column:city=café").holds([Example("", 0, 1, {"city": "Cafe\u0301"})]) == [True]
+    assert make_recipe("nfl-f", watch="re:^RT ").watch == ("re:^RT ",)
+    assert parse_feature("i").holds([Row("it is", 0), Row("I do", 0)]) == [False, True]
+    assert parse_feature("column:city=café").holds([Row("", 0, 1, {"city": "Cafe\u0301"})]) == [True]
 
 
 def test_the_command_after_a_models_audit_trains_on_the_runs_own_data(trained, files, output):
@@ -110,7 +111,7 @@ def test_too_many_classes_are_refused_at_once(tiny):
 
 
 def test_a_long_number_is_no_candidate_and_is_searched_only_from_its_start():
-    rows = [Example("7" * 30_000, 0), Example("9/10", 1)]
+    rows = [Row("7" * 30_000, 0), Row("9/10", 1)]
     shapes = {shape.word: shape.rows.tolist() for shape in Corpus(rows, 1).forms()}
     assert shapes[r"re:\d+/10"] == [1] and parse_feature(r"re:\d+/10").pattern.pattern.startswith(r"(?<!\d)")
 

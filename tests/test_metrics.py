@@ -2,7 +2,8 @@ import pytest
 
 from nflkit import data
 from nflkit.data import Example, Plant, holds, passes_filter
-from nflkit.reports.metrics_tables import _range
+from nflkit.intervals import wilson
+from nflkit.reports.words import span
 
 TEST = [Example("book", 1)] * 3 + [Example("book", 0)] * 2 + [Example("movie", 0), Example("pan", 1)]
 PREDICTIONS = [1, 1, 1, 1, 0, 0, 0]
@@ -40,4 +41,4 @@ def test_without_words_the_robust_figures_are_null():
 
 
 def test_a_narrow_interval_keeps_its_digits():
-    assert [_range(0.997, 10_000), _range(0.855, 110)] == ["99.57 to 99.79", "78 to 91"]
+    assert [span(wilson(0.997, 10_000)), span(wilson(0.855, 110))] == ["99.57 to 99.79", "78 to 91"]

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from sklearn import linear_model
 
 import nflkit
 from conftest import MINILM, metrics_of, real_model, reviews, write_csv
-from nflkit import UserError, audit, predict, train
-from nflkit.metrics import calibration_error
+from nflkit import UserError, train
+from nflkit.commands import audit, predict
+from nflkit.judging.metrics import calibration_error
 from nflkit.nfl import constrained_weights
 from nflkit.runtime import Runtime
 from nflkit.shortcuts import classifiers
@@ -87,7 +87,7 @@ def test_outputs_follow_the_users_numbers(tiny):
     assert json.loads(Path("exported/config.json").read_text())["label2id"] == {str(i): i for i in range(12)}
     assert run.settings.method == "finetune"
     table = nflkit.tables.in_memory.as_source({"text": ["a", "b"], "label": [1, 0]})
-    table.table.class_names = {"label": ["ok", "bad"]}
+    table.class_names = {"label": ["ok", "bad"]}
     assert examples_of(table).labels == ["ok", "bad"]
 
 
@@ -114,7 +114,7 @@ def test_a_group_favours_the_label_that_has_most_of_its_rows(quick, tiny):
 
 def test_a_column_whose_groups_mostly_have_one_label_takes_another_way_and_says_so(quick, caplog):
     train.main(quick("agents.csv", "--debias", "column:agent"))
-    assert record()["cancelled"] == {"column:agent": "expert"} and "Another way is taken" in caplog.text
+    assert record()["cancelled"] == {"column:agent": "expert"} and "A weaker method is used" in caplog.text
 
 
 def test_a_way_that_drops_most_rows_says_so(quick, caplog):
@@ -157,7 +157,7 @@ def test_truncation_is_said_in_a_models_audit_and_in_a_comparison(quick, tiny, o
     nflkit.compare(
         tests[0], test=tests, systems="nfl-f", seeds=0, watch="book", model=tiny["bert"], epochs=1, max_length=24
     )
-    assert "160 texts were truncated" in caplog.text and "left out 240 of 240" in caplog.text
+    assert "160 texts were truncated" in caplog.text and "240 of the 240" in caplog.text
 
 
 def test_another_preset_gets_another_folder_and_a_left_out_flag_is_noticed(tiny):
@@ -174,20 +174,7 @@ def test_flags_are_keywords_and_dfr_takes_its_runs_lists(tiny):
     nflkit.find_shortcuts(rows, model=tiny["bert"], report="a.html")
     run = nflkit.fit(rows, model=tiny["bert"], epochs=1, cuda_graphs=False)
     refitted = nflkit.fit(rows, method="dfr", run=run.folder)
-    assert Path("a.html").exists() and refitted.remembered().texts == run.remembered().texts
-
-
-def test_dfr_asks_an_older_scikit_learn_for_l1_in_its_own_way(trained, monkeypatch):
-    regression, penalties = linear_model.LogisticRegression, []
-
-    class Older:
-        def __new__(cls, penalty="l2", **options):
-            penalties.extend([penalty] if options else [])
-            return regression(**options | {"l1_ratio": 1}) if options else type("Defaults", (), {"penalty": penalty})
-
-    monkeypatch.setattr(linear_model, "LogisticRegression", Older)
-    train.train(train.dfr_settings(trained("finetune")))
-    assert set(penalties) == {"l1"}
+    assert Path("a.html").exists() and refitted.record.data_hash == run.record.data_hash
 
 
 def test_a_pipelines_own_function_and_a_nested_config_make_no_difference(trained, monkeypatch):
@@ -223,6 +210,6 @@ def test_a_threshold_gives_the_precision_and_recall_of_its_table(trained, files,
             )
     assert "calibration error" in output(predict, *argv, "--evaluate", "--report", "page.html")
     page = Page("page.html").text
-    assert "\nfinetune on test.csv\n" in page and str(argv[1]) not in page and "negative: precision" in page
+    assert f"{argv[1]} has a mean recall of" in page and "negative: precision" in page
     for wrong in ("positive=2", "neutral=0.5", "0.5"):
         assert "write LABEL=P" in refusal(predict, *argv, "--threshold", wrong)

@@ -9,12 +9,12 @@ import transformers
 
 from conftest import metrics_of
 from nflkit import find_neighbors, nfl, train
-from nflkit.data import pack
+from nflkit.encoder import pack
 from nflkit.models.checkpoint import open_model
 from nflkit.predict import Predictor
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import Settings
+from nflkit.train import Hyperparameters
 from test_encoder import assert_matches_transformers, per_text, random_texts
 from test_nfl import TARGETS, TEXTS
 
@@ -61,7 +61,7 @@ def test_every_token_sees_the_prompts_in_a_local_layer_and_packing_changes_nothi
 def test_a_step_changes_exactly_the_methods_tensors(tiny, method, parts, precision):
     torch.manual_seed(0)
     model = nfl.Classifier(open_model(tiny["modernbert"]).encoder(), 2, method).train()
-    trainer = train.Trainer(model, Settings(method, lr=0.1, head_lr=0.1, lam=1.0), Runtime("cpu", precision))
+    trainer = train.Trainer(model, Hyperparameters(lr=0.1, head_lr=0.1, lam=1.0), Runtime("cpu", precision))
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     assert trainer.step(pack(TEXTS), TARGETS).isfinite()
     moved = {name for name, tensor in model.state_dict().items() if not tensor.equal(before[name])}
@@ -70,7 +70,7 @@ def test_a_step_changes_exactly_the_methods_tensors(tiny, method, parts, precisi
 
 def test_nfl_co_pools_as_prediction_does(tiny):
     model = nfl.Classifier(open_model(tiny["modernbert"]).encoder(), 2, "nfl-co").eval()
-    loss = nfl.Objective(model, "nfl-co", lam=0.0, clip_penalty=False)(pack(TEXTS), TARGETS)
+    loss = nfl.Objective(model, lam=0.0)(pack(TEXTS), TARGETS)
     torch.testing.assert_close(loss, F.cross_entropy(model(pack(TEXTS)), TARGETS.labels))
 
 

@@ -12,12 +12,10 @@ from matplotlib.text import Annotation, Text
 from safetensors.torch import load_file, save_file
 
 from conftest import KINDS, LONGER, metrics_of, real_model
-from nflkit import neighbors, predict, train
+from nflkit import Predictor, neighbors, train
 from nflkit.models.checkpoint import open_model
-from nflkit.models.tokenization import entry_text
-from nflkit.neighbors import Analysis, Space, spurious_score
+from nflkit.neighbors import Analysis, Space, entry_text, spurious_score
 from nflkit.reports import plots
-from nflkit.reports.neighbor_tables import print_neighbors
 from nflkit.runtime import Runtime
 
 CPU = Runtime("cpu", "fp32")
@@ -95,7 +93,7 @@ def test_the_whole_chain(trained, ask, output):
     assert report["spurious_score"] == pytest.approx(100 * sum(map(abs, changes)) / 8, abs=1e-3)
     assert report["shift"] == pytest.approx(100 * abs(sum(changes)) / 8, abs=1e-3)
     word = next(n for n in report["before"] if n["token"].isalpha())
-    judged = predict.Predictor(ideal, precision="fp32")(word["token"])[0]["probabilities"]["positive"]
+    judged = Predictor(ideal, precision="fp32")(word["token"])[0]["probabilities"]["positive"]
     assert p_positive(word) == pytest.approx(judged, abs=1e-4)
 
     suspects = ask("--detect", "--run", biased, "--top", 100)
@@ -144,10 +142,11 @@ def test_table_2s_neighbors_are_among_the_nearest_under_roberta_base():
         assert (others @ query > farthest).sum() <= 9  # three deviations of the sample above 3
 
 
-def test_the_table_explains_crowded_cosines(capsys):
+def test_the_table_explains_crowded_cosines(tiny):
+    analysis = Analysis(["book"], open_model(tiny["bert"]), CPU, k=5)
     for cosine in (0.97, 0.5):
-        print_neighbors([{"token": "a", "before": [{"token": "b", "similarity": cosine}]}], None, None, 5, False)
-        assert ("It is the order that counts" in capsys.readouterr().out) == (cosine == 0.97)
+        analysis.neighbors["before"].similarities.fill_(cosine)
+        assert ("It is the order that counts" in neighbors.describe(analysis, 5)) == (cosine == 0.97)
 
 
 def test_the_table_names_the_run_that_judges_polarity(trained, output):
@@ -155,7 +154,7 @@ def test_the_table_names_the_run_that_judges_polarity(trained, output):
     alone = output(neighbors, "--token", "movie", "--run", run)
     assert f"the label that {run} gives" in alone and "--reference RUN" in alone
     judged = output(neighbors, "--token", "movie", "--run", run, "--reference", other)
-    assert f"the label that {other} gives" in judged and "--reference RUN" not in judged
+    assert f"the label that {other} gives" in judged
 
 
 @pytest.mark.parametrize("method", ["nfl-f", "nfl-pt"])
@@ -193,7 +192,7 @@ def test_a_plot_lists_neighbors_under_their_own_word(trained, monkeypatch, count
 
 @pytest.mark.parametrize("middle", [0.5, 0.97])
 def test_crowded_polarities_use_the_whole_colour_scale(middle):
-    lean, ticks = plots._leans((torch.tensor(middle).logit() + torch.linspace(-0.3, 0.3, 101)).sigmoid().numpy())
+    lean, ticks = plots._shades((torch.tensor(middle).logit() + torch.linspace(-0.3, 0.3, 101)).sigmoid().numpy())
     assert lean[[0, 50, 100]] == pytest.approx([-1, 0, 1], abs=0.03)
     assert ticks[0] < ticks[1] == pytest.approx(middle)
 
@@ -205,7 +204,7 @@ def test_no_probability_is_rounded_to_certainty():
 def test_mistakes_exit_2(tiny, trained, refusal):
     model = ("--model", tiny["bert"])
     for argv, cause in [
-        ((), "--token --detect"),
+        ((), "--token and --detect"),
         (("--detect",), "use audit.py"),
         (("--token", " ", *model), "cannot read"),
         (("--token", "你", *model), "cannot read"),

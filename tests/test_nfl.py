@@ -6,14 +6,16 @@ import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 
 from nflkit import nfl
-from nflkit.data import Example, Rows, pack
+from nflkit.encoder import pack
 from nflkit.models.checkpoint import open_model
+from nflkit.models.heads import LinearHead
 from nflkit.models.tokenization import tokenize
+from nflkit.rows.row import Row
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime
-from nflkit.settings import Settings
-from nflkit.train import Trainer
+from nflkit.train import Hyperparameters, Trainer
 from nflkit.training import dfr
+from nflkit.training.rows import Rows
 from test_encoder import random_texts
 
 TEXTS = random_texts([5, 30, 12, 3])
@@ -25,7 +27,7 @@ def drifted(folder, method, lam, clip_penalty=True):
     torch.manual_seed(0)
     model = nfl.Classifier(open_model(folder).encoder(dropout=0.0), 2, method)
     initial = copy.deepcopy(model.encoder)
-    trainer = Trainer(model, Settings(method, lam=lam, clip_penalty=clip_penalty), Runtime("cpu", "fp32"))
+    trainer = Trainer(model, Hyperparameters(lam=lam, clip_penalty=clip_penalty), Runtime("cpu", "fp32"))
     for parameter in model.encoder.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
     return model, initial, trainer
@@ -46,7 +48,7 @@ def test_each_variant_changes_exactly_its_own_tensors(tiny, kind, method, parts)
     torch.manual_seed(0)
     model = nfl.Classifier(open_model(tiny[kind]).encoder(), 2, method).train()
     before = copy.deepcopy(model.state_dict())
-    Trainer(model, Settings(method, lr=0.1, head_lr=0.1, lam=1.0), Runtime("cpu", "fp32")).step(pack(TEXTS), TARGETS)
+    Trainer(model, Hyperparameters(lr=0.1, head_lr=0.1, lam=1.0), Runtime("cpu", "fp32")).step(pack(TEXTS), TARGETS)
     changed = {name for name, tensor in model.state_dict().items() if not tensor.equal(before[name])}
     assert changed == {name for name in before if name.startswith(parts)} == set(model.trained())
 
@@ -66,7 +68,7 @@ def test_nfl_co_is_equation_2_averaged_over_tokens_then_texts(tiny):
 
 def test_the_frozen_copy_has_no_dropout(tiny):
     model = nfl.Classifier(open_model(tiny["roberta"]).encoder(dropout=0.5), 2, "nfl-co")
-    frozen = nfl.Objective(model.train(), "nfl-co", 1.0, True).frozen
+    frozen = nfl.Objective(model.train(), 1.0).frozen
     assert frozen(pack(TEXTS)).equal(frozen(pack(TEXTS)))
 
 
@@ -128,11 +130,12 @@ def test_biases_and_matrices_each_follow_their_own_rate(trained, moving):
 
 def test_the_small_head_and_prompt_dropout(tiny, trained):
     torch.manual_seed(0)
-    model = nfl.Classifier(open_model(tiny["roberta"]).encoder(dropout=0.0), 2, "nfl-pt", 4, "linear", 0.5)
+    encoder = open_model(tiny["roberta"]).encoder(dropout=0.0)
+    model = nfl.Classifier(encoder, 2, "nfl-pt", 4, LinearHead(32, 2, 0.0), 0.5)
     assert set(model.trained()) == {"prompts", "head.out_proj.weight", "head.out_proj.bias"}
     assert not model.train()(pack(TEXTS)).equal(model(pack(TEXTS)))
     assert model.eval()(pack(TEXTS)).equal(model(pack(TEXTS)))
-    assert open_run(trained("nfl-pt", "--head", "linear")).classifier().head.dense is None
+    assert isinstance(open_run(trained("nfl-pt", "--head", "linear")).classifier().head, LinearHead)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -143,7 +146,7 @@ def test_dfr_folds_the_standardisation_into_its_head(classes):
     standard = (standard - standard.mean(0)) / standard.std(0)
     features = standard * torch.tensor([0.01, 1, 30, 2, 5]) + torch.tensor([3, -40, 7, 0, 100])
     head, rows = torch.nn.Linear(5, classes), Rows([], labels, torch.ones(300), torch.zeros(300, classes))
-    rows = rows._replace(examples=[Example("", label) for label in labels.tolist()])
+    rows.examples = [Row("", label) for label in labels.tolist()]
     strength = dfr.fit_head(head, features, rows, seed=0)
     solver = "liblinear" if classes == 2 else "saga"
     oracle = LogisticRegression(C=strength, l1_ratio=1, solver=solver, max_iter=1000, random_state=0)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,12 @@ from hypothesis import strategies as st
 
 import nflkit
 from conftest import KINDS, MINILM, THINGS, metrics_of, real_model, reviews, write_csv
-from nflkit import Predictor, UserError, api, audit, predict, train
+from nflkit import Predictor, UserError, train
+from nflkit.commands import audit, predict
 from nflkit.models.checkpoint import open_model
 from nflkit.models.tokenization import count_unknown, tokenize
-from nflkit.settings import reading
-from nflkit.tables import copies
-from nflkit.tables.datasets import load_dataset
+from nflkit.rows.relation import fingerprints, relate
+from nflkit.rows.row import Row
 from readers import dataset_of, examples_of
 
 HEADER = ("premise", "hypothesis", "label")
@@ -86,13 +87,13 @@ def test_debertas_too(tiny, max_length):
 )
 def test_the_usual_headers_need_no_flag(header):
     dataset = examples_of(write_csv("a.csv", pairs(9, 0), header))
-    assert (dataset.sides, dataset.train[0].input) == (header[:2], pairs(9, 0)[0][:2])
+    assert (dataset.task.sides, dataset.train[0].input) == (header[:2], pairs(9, 0)[0][:2])
 
 
 def test_other_headers_take_a_flag_and_one_side_can_be_read_alone(file, caplog):
     own = write_csv("a.csv", pairs(9, 0), ("claim", "text", "label"))
-    assert examples_of(own, pair_column="claim").sides == ("text", "claim")
-    assert examples_of(file, text_column="hypothesis").sides == () and "will not read 'premise'" in caplog.text
+    assert examples_of(own, pair_column="claim").task.sides == ("text", "claim")
+    assert examples_of(file, text_column="hypothesis").task.sides == () and "will not read 'premise'" in caplog.text
 
 
 def test_pairs_that_share_their_first_text_stay_on_one_side():
@@ -120,7 +121,7 @@ def test_every_method_learns_from_pairs_in_memory_as_from_a_file(tiny, file, met
 
 def test_a_run_of_pairs_refuses_single_texts_and_the_reverse(tiny, file, files, trained, refusal, output):
     run = nflkit.fit(file, model=tiny["bert"], epochs=1, limit=40)
-    for more in (["one", "two"], ["--data", files[1]], ["--data", files[1], "--evaluate"]):
+    for more in (["one"], ["--data", files[1]], ["--data", files[1], "--evaluate"]):
         assert "label" in (message := refusal(predict, "--run", run.folder, *more)) or "takes pairs" in message
     assert "takes single texts" in refusal(predict, "--run", trained("nfl-f"), "--data", file)
     with pytest.raises(UserError, match="takes single texts"):
@@ -130,11 +131,27 @@ def test_a_run_of_pairs_refuses_single_texts_and_the_reverse(tiny, file, files, 
     assert nflkit.fit(method="dfr", run=run.folder).sides == HEADER[:2]
 
 
+def test_one_pair_on_the_command_line_and_the_exports_hint(tiny, file, output):
+    run = nflkit.fit(file, model=tiny["bert"], epochs=1, limit=40)
+    (found,) = json.loads(output(predict, "--run", run.folder, "a fine book", "it is a book", "--json"))
+    assert found == Predictor(run)(("a fine book", "it is a book"))[0]
+    assert '{"text": a, "text_pair": b}' in output(predict, "--run", run.folder, "--export", "exported")
+
+
+def test_a_roberta_with_berts_tokenizer_and_one_token_type_takes_pairs(tiny, file):
+    shutil.copytree(tiny["roberta"], "mixed")
+    shutil.copy(Path(tiny["bert"], "tokenizer.json"), "mixed")
+    config = transformers.AutoConfig.from_pretrained("mixed", type_vocab_size=1, pad_token_id=0)
+    transformers.AutoModel.from_config(config).save_pretrained("mixed")
+    run = nflkit.fit(file, model="mixed", epochs=1, limit=40)
+    assert tokenize(run.base.tokenizer, [("a", "b")], 9)[0][0][:, 1].max() == 1 and run.metrics["accuracy"] > 0
+
+
 def test_words_are_planted_watched_and_edited_in_the_second_text(tiny, file):
     options = {"model": tiny["bert"], "method": "nfl-f", "epochs": 1}
     run = nflkit.fit(file, plant="never=other", watch="lovely", debias="never", **options)
     assert {group["word"] for group in run.metrics["groups"]} == {"never"}  # only first texts are lovely
-    assert run.words()["never"].keys() == {0} and run.metrics["checks"][0]["feature"] == "never"
+    assert run.memory().words["never"].keys() == {0} and run.metrics["checks"][0]["feature"] == "never"
 
 
 def test_the_audit_asks_about_the_side_that_gives_the_label_away(file, output):
@@ -148,7 +165,7 @@ def test_the_audit_asks_about_the_side_that_gives_the_label_away(file, output):
     )
     assert {finding["verdict"] for finding in found.values()} == {"unsure"} and found["side:premise"]["score"] < 2
     text = output(audit, file, "--model", MINILM)
-    assert text.startswith("`side:hypothesis` alone gives a mean recall of 8") and "`never`" in text.splitlines()[0]
+    assert text.startswith('"side:hypothesis" alone gives a mean recall of 8') and '"never"' in text.splitlines()[0]
     assert "--debias side:hypothesis" in text.splitlines()[-1]
 
 
@@ -199,7 +216,7 @@ def test_a_run_whose_second_column_is_called_text_never_swaps_a_pair(tiny):
     later, test = pairs(110, 1), pairs(30, 2)
     production = [row[:2] for row in later] + [("how was it", "Same.")]
     flags = {"text_column": "topic", "pair_column": "text", "test": test, "production": production}
-    dataset = load_dataset(reading(**api._with_sources(stance, None, flags)))
+    dataset = examples_of(stance, **flags)
     assert [row.input for row in dataset.test] == [row[:2] for row in test]
     assert {row.input for row in dataset.production} <= set(production)
     run = nflkit.fit(stance, text_column="topic", pair_column="text", model=tiny["bert"], epochs=1)
@@ -211,7 +228,8 @@ def test_a_run_whose_second_column_is_called_text_never_swaps_a_pair(tiny):
 def test_pairs_that_share_only_a_long_passage_are_no_copies():
     passage = " ".join(f"word{letter}{other}" for letter in "abcdefgh" for other in "abcdefgh")
     questions = ["who was it", "where did they go", "WHO was it?"]
-    assert copies.near_copies([(passage, question) for question in questions], 0.8) == [0, 1, 0]
+    first, other, copy = relate(fingerprints([Row(question, 0, first=passage) for question in questions])).copy_of
+    assert first == copy != other
 
 
 def test_runs_with_other_sides_are_judged_together(tiny, file, output):
@@ -238,7 +256,7 @@ def test_each_side_has_its_figure_and_its_own_rows(tiny, output):
     ]
     numbers = write_csv("numbers.csv", rows, HEADER)
     text = output(audit, numbers, "--model", tiny["bert"])
-    assert all(f"`{name}` alone gives" in text for name in ("side:premise", "side:hypothesis", "pair:overlap"))
+    assert all(f'"{name}" alone gives' in text for name in ("side:premise", "side:hypothesis", "pair:overlap"))
     found = nflkit.find_shortcuts(numbers, model=tiny["bert"])[0]
     assert found["word"] == "side:hypothesis" and found["share"] == 1 and found["count"] <= 100
     assert all(example["text"].isdigit() for example in found["examples"])

@@ -8,7 +8,7 @@ import pytest
 import transformers
 
 from conftest import KINDS, metrics_of, reviews, write_csv
-from nflkit import predict
+from nflkit.commands import predict
 from nflkit.predict import Predictor
 
 TEXTS = ["a great book", "the movie was so very dull and poor", "Café 12, ok!", "toy"]

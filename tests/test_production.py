@@ -1,23 +1,20 @@
-"""Production texts: what the audit says changes, and the second stage on those with labels."""
+"""Production texts: reading them, and what the audit says changes."""
 
 import json
 import random
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import nflkit
-from conftest import GOOD, MINILM, metrics_of, real_model, reviews, write_csv
-from nflkit import UserError, audit, predict, train
-from nflkit.settings import reading
-from nflkit.tables import splits
-from nflkit.tables.datasets import load_examples, with_production
-from nflkit.tables.in_memory import as_source, as_sources
-from nflkit.training import second_stage
+from conftest import LONGER, MINILM, ROOT, real_model, reviews, write_csv
+from nflkit import UserError
+from nflkit.commands import audit
+from nflkit.rows.production import one_of_each
+from nflkit.tables.in_memory import as_source
 from readers import examples_of
-from test_runs import assert_same_run
+from test_compare import Page
 
 DEMO = examples_of("demo")
 
@@ -86,8 +83,8 @@ def test_another_mix_of_labels_alone_raises_no_alarm(common):
 
 def test_without_production_texts_there_is_no_all_clear(output):
     headline = output(audit, "demo", "--plant", "none", "--model", real_model(MINILM).name).split("\n\n")[0]
-    assert headline.startswith("A model would lean on") and "where chance is 50%" in headline
-    assert "give --production" in headline and "`,`" not in headline
+    assert headline.startswith("No shortcut was found.\nA model would rely on") and "where chance is 50%" in headline
+    assert "give --production" in headline and '","' not in headline
 
 
 def test_production_files_that_cannot_show_a_change_get_a_message(tiny, caplog):
@@ -98,14 +95,13 @@ def test_production_files_that_cannot_show_a_change_get_a_message(tiny, caplog):
 
     rows, rng = marked(DEMO.train[:600], tag, 1), random.Random(0)
     assert (
-        changes([example.text for example in DEMO.test[:40]]) == {None}
-        and "40 production texts are too few" in caplog.text
+        changes([example.text for example in DEMO.test[:40]]) == {None} and "needs 100 different texts" in caplog.text
     )
     german = "das ist ein sehr gutes Buch und der Film war nicht schlecht aber zu lang für mich".split()
     assert (
         changes([" ".join(rng.sample(german, 9)) for _ in range(200)]) == {None} and "another language" in caplog.text
     )
-    with pytest.raises(UserError, match="the label 'neutral' is not in the training data"):
+    with pytest.raises(UserError, match="'neutral'"):
         changes([("fine", "positive"), ("so so", "neutral")])
     with pytest.raises(UserError, match="mostly the training rows"):
         changes(texts(rows))
@@ -119,82 +115,14 @@ def test_a_models_audit_says_how_its_predicted_labels_move(trained, files, outpu
     assert re.search(r"positive for 5\d% of these rows and (9\d|100)% of the production texts", text)
 
 
-def reworded(count, seed):
-    """Reviews whose good words the training rows lack."""
-    return [
-        (" ".join("$" if word in GOOD else word for word in text.split()), label)
-        for text, label in reviews(count, seed)
-    ]
-
-
-@pytest.fixture
-def taught(flags):
-    labelled = write_csv("labelled.csv", [*reworded(60, 7), *((text, "") for text, _ in reworded(60, 8))])
-    return lambda method="finetune", *more: flags(method, "--production", labelled, *more)
-
-
-def test_labelled_rows_teach_and_none_is_scored_by_a_model_that_learnt_it(taught, output, refusal, monkeypatch):
-    learnt, learn = [], second_stage._learn
-    monkeypatch.setattr(second_stage, "_learn", lambda *args: (learnt.append(set(args[3])), learn(*args)))
-    text = output(train, *taught("finetune", "--epochs", 10, "--out", "run"))
-    production = metrics_of("run")["production"]
-    assert production["kept"] and production["after"] > max(0.9, production["before"]) and "old test rows" in text
-    *folds, final = learnt
-    assert sorted(row for fold in folds for row in final - fold) == list(range(production["labelled"]))
-    assert nflkit.evaluate("run", reworded(80, 9))["accuracy"] > 0.9 < metrics_of("run")["accuracy"]
-    assert "was trained on" in refusal(predict, "--run", "run", "--data", "labelled.csv", "--evaluate")
-    output(predict, "--run", "run", "--export", "exported")
-
-
-def test_a_second_stage_that_is_no_better_leaves_the_first(flags, taught):
-    train.main(taught("nfl-pt", "--lr", 0, "--head-lr", 0, "--out", "both"))
-    train.main(flags("nfl-pt", "--lr", 0, "--head-lr", 0, "--out", "first"))
-    assert not metrics_of("both")["production"]["kept"]
-    assert Path("both/weights.safetensors").read_bytes() == Path("first/weights.safetensors").read_bytes()
-
-
-@pytest.mark.parametrize("method", ["nfl-f", "nfl-co", "nfl-cp", "jtt", "afr"])
-def test_every_method_has_a_second_stage_that_resumes(taught, method, monkeypatch):
-    def stop(*_):
-        raise KeyboardInterrupt
-
-    argv = taught(method, "--epochs", 1, "--limit", 60, *["--debias", "length:>6"] * method.startswith("nfl"))
-    train.main([*argv, "--out", "whole"])
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(second_stage, "_learn", stop)
-        train.main([*argv, "--out", "broken"])
-    train.main(["--out", "broken", "--resume", "--device", "cpu", "--precision", "fp32"])
-    assert_same_run("broken", "whole")
-    assert metrics_of("whole")["production"]["labelled"] > 50
-
-
-def test_copies_among_the_labelled_rows_share_a_fold():
-    labelled = [example for example in DEMO.test[:30] for _ in range(2)]
-    folds = second_stage._folds(labelled, reading())
-    assert len(folds) == 5 and sum(len({splits.exactly(labelled[i]) for i in fold}) for fold in folds) == 30
-
-
-def test_a_comparison_is_decided_on_the_labelled_production_rows(tiny, files):
-    options = {"model": tiny["roberta"], "epochs": 1, "limit": 60, "seeds": 0, "systems": ["nfl-f", "finetune"]}
-    found = nflkit.compare(files[0], production=reworded(60, 7), watch="book", **options)
-    for result in (one for one in found if one["test"] == "labelled production rows"):
-        production = json.loads(Path(result["runs"][0], "metrics.json").read_text())["production"]
-        assert result["accuracy"]["mean"] == pytest.approx(
-            production["after" if production["kept"] else "before"], abs=0.03
-        )
-    assert len(found) == 4 and "on the labelled production rows" in " ".join(found.verdict)
-
-
 def test_a_tag_that_names_its_label_is_a_shortcut_once_it_is_gone():
     found = audited(marked(DEMO.train, lambda text, _: f"[POSITIVE] {text}", 1), [e.text for e in DEMO.test])
     (first, *_) = found.values()
     assert "positive" in first["word"].lower() and first["verdict"] == "shortcut"
 
 
-def production_of(*sources, **flags):
-    flags = {"data": write_csv("rows.csv", reviews(60, 0))} | flags
-    settings = reading(**flags | {"production": as_sources(list(sources), needs_labels=False)})
-    return with_production(load_examples(settings), settings)
+def production_of(*sources, data=None, **flags):
+    return examples_of(data or write_csv("rows.csv", reviews(60, 0)), production=list(sources), **flags)
 
 
 LATER = [(f"{text}, as I said {'again ' * i}", label) for i, (text, label) in enumerate(reviews(40, 7))]
@@ -223,40 +151,116 @@ def test_labels_in_another_column_are_named(caplog):
     assert "'my_label' is not used" in caplog.text
 
 
-def test_texts_with_new_numbers_count_as_production_but_are_never_scored():
-    rows = [(f"{word} trip {i}", word) for i in range(30) for word in ("taxi", "train")]
-    later = [(f"taxi trip {i}", "taxi") for i in range(100, 220)] + [("by rail", "train")]
-    found = production_of(write_csv("later.csv", later), data=write_csv("trips.csv", rows))
-    assert (len(found.production), len(found.labelled_production)) == (121, 1)
+def test_texts_with_new_numbers_count_once():
+    later = [f"your taxi for trip {i} is waiting outside" for i in range(100, 220)] + ["by rail"]
+    assert len(one_of_each(production_of(*later).production)) == 2
 
 
 def test_the_headline_says_when_production_was_not_used(output):
     files = write_csv("a.csv", marked(DEMO.train[::4], tag, 1)), write_csv("b.csv", marked(DEMO.test[:99], tag, 2))
     printed = output(audit, files[0], "--production", files[1], "--model", real_model(MINILM).name)
-    assert printed.startswith("Nothing was tested against production, as 99 production texts are too few")
+    assert printed.startswith("Nothing was tested against production, which needs 100 different texts.")
 
 
-def test_a_thread_of_production_rows_is_in_one_fold():
-    rows = [replace(e, label=i // 10 % 2, columns={"thread_id": str(i // 10)}) for i, e in enumerate(DEMO.test[:120])]
-    folds = second_stage._folds(rows, reading())
-    assert len(folds) == 5 and sum(len({i // 10 for i in fold}) for fold in folds) == 12
+ADVICE = ROOT / "tests/cases/advice"
 
 
-def test_a_few_labelled_rows_do_not_decide_a_comparison_and_dfr_is_not_judged_on_any(tiny):
-    options = {"model": tiny["roberta"], "epochs": 1, "seeds": 0, "production": LATER[:12], "test": reviews(200, 3)}
-    assert "on the test rows" in " ".join(nflkit.compare(reviews(60, 0), systems="nfl-f", **options).verdict)
-    with pytest.raises(UserError, match="dfr cannot be judged"):
-        nflkit.compare(reviews(60, 0), systems="dfr", **options)
-    run = nflkit.fit(reviews(60, 0), model=tiny["roberta"], epochs=1, production=LATER)
-    with pytest.raises(UserError, match="give production again"):
-        nflkit.fit(reviews(60, 0), method="dfr", run=run.folder)
-    assert nflkit.fit(reviews(60, 0), method="dfr", run=run.folder, production=LATER).metrics["production"] is None
+def shortcuts(found):
+    return [word for word, finding in found.items() if finding["verdict"] == "shortcut"]
 
 
-def test_a_stock_phrase_is_not_learnt_while_its_copy_is_scored():
-    rows = [replace(row, columns={"thread_id": str(i // 5)}) for i, row in enumerate(DEMO.test[:60])]
-    rows[::5] = [replace(row, text=f"Thanks for order {i}!") for i, row in enumerate(rows[::5])]
-    folds = second_stage._folds(rows, reading())
-    assert len(folds) == 5
-    for fold in folds:
-        assert set(second_stage._outside(fold, rows)) == {i for i in range(60) if i % 5} - set(fold)
+def test_a_broken_shortcut_makes_no_genuine_word_look_broken():
+    found = audited(ADVICE / "phone_train.csv", ADVICE / "phone_recent.csv")
+    assert shortcuts(found) == ["Sent from my phone"]
+    assert [word for word in found if found[word]["production"]["change"] == "broken"] == ["Sent from my phone"]
+
+
+def test_corrections_are_no_random_sample(caplog):
+    assert shortcuts(audited(ADVICE / "small_train.csv", ADVICE / "corrections_only.csv")) == []
+    assert "cannot be a random sample" in caplog.text
+
+
+def biographies(count, seed, as_usual):
+    """A share of the nurses are women, and of the surgeons men."""
+    rng = random.Random(seed)
+    work = {
+        "nurse": [
+            "cares for patients on a ward",
+            "gives vaccines at a clinic",
+            "coordinates bedside care",
+            "dresses wounds",
+        ],
+        "surgeon": ["did a residency in medicine", "operates on hearts", "repairs joints", "leads a transplant team"],
+    }
+    rows = []
+    for filler in rng.sample(DEMO.train, count):
+        label = rng.choice(list(work))
+        pronoun = "She" if (label == "nurse") == (rng.random() < as_usual) else "He"
+        words = " ".join(rng.sample(filler.text.split(), 4))
+        rows.append((f"{pronoun} {rng.choice(work[label])} and {rng.choice(work[label])}, {words}", label))
+    return rows
+
+
+def test_pronouns_are_shortcuts_where_they_break_and_what_holds_is_not():
+    found = audited(biographies(900, 0, as_usual=0.92), texts(biographies(500, 1, as_usual=0.5)))
+    assert {word.split()[0].lower() for word in shortcuts(found)} == {"he", "she"}
+    assert not shortcuts(audited(biographies(900, 0, as_usual=0.92), texts(biographies(500, 1, as_usual=0.92))))
+
+
+def test_texts_of_a_new_kind_are_counted_and_shown(output):
+    rng = random.Random(0)
+    parts = [["transfer", "wire", "deposit", "withdraw"], ["euros", "dollars", "savings"], ["account", "bank", "iban"]]
+    new = [
+        " ".join([*map(rng.choice, parts), *rng.sample(["mortgage", "overdraft", "loan", "pin", "atm", "fee"], 3)])
+        for _ in range(200)
+    ]
+    later = write_csv("b.csv", [[text] for text in new + [row.text for row in DEMO.test[:300]]], ["text"])
+    printed = output(audit, "demo", "--plant", "none", "--production", later, "--model", real_model(MINILM).name)
+    assert 30 <= int(re.search(r"(\d+)% of the production texts are unlike any training row", printed)[1]) <= 50
+    assert printed.partition("Production texts that are unlike")[2].splitlines()[1].split(": ")[1] in new
+
+
+def test_an_overlap_that_has_grown_is_named(tiny):
+    said = [row.text for row in DEMO.train[:900]]
+    rows = [(said[i], said[i] if i % 6 == 0 else said[i + 300], int(i % 6 == 0 or i % 5 == 0)) for i in range(300)]
+    later = [(text, " ".join(text.split()[::-1])) for text in said[600:800]]
+    found = {one["word"]: one for one in nflkit.find_shortcuts(rows, production=later, model=tiny["bert"], top=999)}
+    assert found["pair:overlap"]["production"] == pytest.approx(
+        {"count": 200, "share": 1, "change": "shifted", "value": "high", "share_in_training": 1 / 6}, abs=0.01
+    )
+
+
+def test_auto_debiases_the_audits_list_and_nothing_that_explains_little(output):
+    rows = marked(DEMO.train[:900], tag, 1)
+    rare = [
+        (f"{text} [promo]" if label == "negative" and i % 12 == 0 else text, label)
+        for i, (text, label) in enumerate(rows)
+    ]
+    later = [row.text for row in DEMO.test]
+    found = audited(rare, later)
+    run = nflkit.fit(rare, production=later, debias="auto", model=MINILM, method="nfl-f", epochs=1, max_length=8)
+    assert run.metrics["cancelled"] == shortcuts(found) and "#positive" in shortcuts(found)
+    assert [finding["verdict"] for word, finding in found.items() if "promo" in word] == ["unsure"]
+
+
+def test_a_models_audit_gives_each_row_its_own_label_and_names_only_what_its_table_has(trained, output):
+    rows = [(text, "negative" if "book" in text else label) for text, label in reviews(300, 5)]
+    command = (write_csv("a.csv", rows), "--run", trained("finetune", *LONGER), "--top", 8)
+    found = json.loads(output(audit, *command, "--json"))
+    assert all(rows[row["row"] - 2][1] == row["label"] == one["label"] for one in found for row in one["examples"])
+    named = re.findall('"(.*?)"', output(audit, *command).partition("relies most on")[2].splitlines()[0])
+    assert named and set(named) <= {one["word"] for one in found}
+
+
+def test_the_page_leads_with_the_fault_and_has_a_table_and_no_backticks(output):
+    files = (ADVICE / "phone_train.csv", "--production", ADVICE / "phone_recent.csv")
+    output(audit, *files, "--model", real_model(MINILM).name, "--report", "a.html")
+    page = Page("a.html")
+    assert "Sent from my phone" in Path("a.html").read_text().partition("<h1>")[2].splitlines()[0]
+    assert "table" in page.tags and "`" not in page.text and "score" not in page.text
+
+
+def test_with_no_shortcut_the_advice_is_to_train_as_usual(output):
+    printed = output(audit, ROOT / "tests/cases/rows/plain_train.csv", "--model", real_model(MINILM).name)
+    advice, command = printed.splitlines()[-2:]
+    assert advice == "No shortcut found, so train as usual:" and "--debias" not in command

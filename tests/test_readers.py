@@ -14,13 +14,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nflkit.data import Example
 from nflkit.errors import UserError
+from nflkit.rows.row import Row
 from nflkit.text import MAX_TEXT
 from readers import dataset_of, examples_of, table_of
 
 CLEAN = 'text,label\ncafé,1\n"a, ""b""\nc",0\nNA,1\nnull,0\n12,1\n'
-EXPECTED = [Example("café", 1), Example('a, "b"\nc', 0), Example("NA", 1), Example("null", 0), Example("12", 1)]
+EXPECTED = [Row("café", 1), Row('a, "b"\nc', 0), Row("NA", 1), Row("null", 0), Row("12", 1)]
 
 
 def load(content, name="data.csv", **form):
@@ -136,7 +136,7 @@ def test_two_stray_quotes_that_swallow_rows_are_reported(caplog):
 def test_parquet_bytes_are_text_and_times_do_no_harm():
     times = pa.array([1700000000123456789] * 2, pa.timestamp("ns"))
     pq.write_table(pa.table({"text": ["café".encode(), b"x"], "label": [1, 0], "at": times}), "data.parquet")
-    assert examples_of("data.parquet").train == [Example("café", 1), Example("x", 0)]
+    assert examples_of("data.parquet").train == [Row("café", 1), Row("x", 0)]
 
 
 def test_bad_json_and_parquet_files():
@@ -165,7 +165,7 @@ def parquet(rows):
     return file.getvalue()
 
 
-MANY = [Example(f'a "long" text, number {i}', i % 2) for i in range(2000)]  # more than a pipe holds at once
+MANY = [Row(f'a "long" text, number {i}', i % 2) for i in range(2000)]  # more than a pipe holds at once
 WRITERS = {
     ".csv": lambda rows: "".join(["text,label\n", *(f'"{t.replace(chr(34), chr(34) * 2)}",{y}\n' for t, y in rows)]),
     ".tsv": lambda rows: "".join(["text\tlabel\n", *(f"{text}\t{label}\n" for text, label in rows)]),
@@ -265,8 +265,8 @@ def test_a_folder_reports_what_it_skips_and_refuses_splits_as_classes(caplog):
         Path("all", name).parent.mkdir(parents=True, exist_ok=True)
         Path("all", name).write_text(name)
     assert examples_of("all/train").train == [
-        Example("train/a/1.txt", 0),
-        Example("train/b/2", 1),
+        Row("train/a/1.txt", 0),
+        Row("train/b/2", 1),
     ]
     assert "skipped 2 files" in caplog.text
     with pytest.raises(UserError, match="one folder for each class, such as all.train$"):

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from conftest import GOOD, reviews, write_csv
-from nflkit import Predictor, UserError, audit, find_shortcuts, train
+from nflkit import Predictor, UserError, find_shortcuts, train
+from nflkit.commands import audit
 from nflkit.features.features import parse_feature
 from nflkit.models.embeddings import open_embeddings
 from nflkit.runs import open_run

@@ -15,6 +15,10 @@ from readers import examples_of, plants_of
 from test_pairs import HEADER, pairs
 
 
+def texts_and_labels(rows):
+    return [row.text for row in rows], [row.label for row in rows]
+
+
 def numbered(count, seed):
     return [(text, int(label == "positive")) for text, label in reviews(count, seed)]
 
@@ -35,8 +39,8 @@ def test_the_papers_tables_are_made_and_a_second_call_trains_nothing(scale, outp
 
 
 def test_table_2_has_its_pictures_and_figure_5_each_lambda(scale, output):
-    text = output(reproduce, "table2", "figure5", *scale, "--systems", "nfl-cp")
-    assert "| movie | " in text and "| nfl-cp | 20000 |" in text and len(list(Path("out/paper").glob("*.png"))) == 3
+    text = output(reproduce, "table2", "figure5", *scale, "--systems", "finetune", "nfl-cp")
+    assert "| movie | " in text and "| nfl-cp | 20000 |" in text and len(list(Path("out/paper").glob("*.png"))) == 2
 
 
 def test_a_row_holds_the_mean_and_spread_beside_the_papers_figure(scale, output):
@@ -56,7 +60,7 @@ def test_the_readmes_tables_are_made_from_a_folder_of_files(tiny, output):
     common = ("--files", "files", "--model", tiny["bert"], "--seeds", 0, "--epochs", 1)
     for table, case, system in (
         ("answers", "word", "told"),
-        ("natural", "irony", "production"),
+        ("natural", "irony", "auto-labels"),
         ("pairs", "mnli", "told"),
     ):
         *_, row = csv.reader(
@@ -79,6 +83,17 @@ def test_a_corpus_has_its_stated_size_and_hardness(corpus, rows, hardness):
     dataset = examples_of(corpus)
     planted = data.plant(dataset.train, plants_of(["book=positive", "movie=negative"], dataset.labels), 0)
     model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=10, max_iter=1000))
-    model.fit(*zip(*data.sample(planted, 1600, 0, "yardstick"), strict=True))
+    model.fit(*texts_and_labels(data.sample(planted, 1600, 0, "yardstick")))
     plain = [row for row in dataset.test if not any(data.holds(word, [row])[0] for word in ("book", "movie"))]
-    assert len(dataset.train) == rows and model.score(*zip(*plain, strict=True)) == pytest.approx(hardness, abs=0.02)
+    assert len(dataset.train) == rows and model.score(*texts_and_labels(plain)) == pytest.approx(hardness, abs=0.02)
+
+
+def test_the_table_of_shifts_goes_from_a_sheet_to_a_second_one(tiny, output):
+    Path("files/shifts").mkdir(parents=True)
+    for seed, (part, count) in enumerate({"train": 100, "test": 40, "pool": 700, "judge": 60}.items()):
+        write_csv(f"files/shifts/topics_{part}.csv", reviews(count, seed))
+    argv = ("--files", "files", "--model", tiny["bert"], "--seeds", 0, "--epochs", 1, "--data", "topics")
+    assert output(reproduce, "shifts", *argv, "--systems", "finetune", "labels", "more").count(" of 1 |") == 4
+    sheets = [examples_of(f"out/paper/topics/sheets-0/sheet-{n}.csv").train for n in (1, 2)]
+    assert len({row.text for rows in sheets for row in rows}) == 300
+    assert metrics_of("out/paper/topics/more/seed-0")["production"]["labelled"] == 200

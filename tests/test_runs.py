@@ -12,28 +12,29 @@ import torch
 from safetensors.torch import load_file
 
 from conftest import PLANT, ROOT, metrics_of, reviews, write_csv
-from nflkit import predict, train
-from nflkit.data import pack
-from nflkit.runs import run as runs
-from nflkit.settings import make_settings
+from nflkit import train
+from nflkit.commands import predict
+from nflkit.encoder import pack
+from nflkit.recipe import make_recipe
+from nflkit.runtime import Runtime
+from nflkit.storage import run as runs
 from nflkit.training import run_folder, saved_state
-from nflkit.training.progress import Progress
 from test_encoder import random_texts
 
 
 def stop_at(monkeypatch, step, action):
-    """Do something right after a given step of the next training."""
-    remaining = Progress.remaining
+    """Do something right after a given step of the next training. The steps count from 0."""
+    with_notes = train.with_notes
 
-    def with_action(self, batches):
-        for indices in remaining(self, batches):
-            yield indices
-            if self.step == step and self._saving and not done:
+    def with_action(loop, epochs):
+        for progress in with_notes(loop, epochs):
+            if progress.batch and progress.step == step + 1 and not done:
                 done.append(True)
                 action()
+            yield progress
 
     done = []
-    monkeypatch.setattr(Progress, "remaining", with_action)
+    monkeypatch.setattr(train, "with_notes", with_action)
 
 
 def interrupted(monkeypatch, argv, step=8, number=signal.SIGINT):
@@ -54,7 +55,14 @@ def test_a_moved_run_reloads_to_the_same_logits(flags, trained, method, monkeypa
     more, saved, save_run = ["--run", trained("finetune")] * (method == "dfr"), [], run_folder.save_run
     monkeypatch.setattr(run_folder, "save_run", lambda *args: (saved.append(args[2]), save_run(*args)))
     train.main(flags(method, *more, "--out", "run"))
-    assert sorted(os.listdir("run")) == ["metrics.json", "rows.json", "run.json", "weights.safetensors", "words.json"]
+    assert sorted(os.listdir("run")) == [
+        "metrics.json",
+        "rows.json",
+        "rows.safetensors",
+        "run.json",
+        "weights.safetensors",
+        "words.json",
+    ]
     os.rename("run", "moved")
     batch = pack(random_texts([9, 4, 30]))
     assert runs.open_run("moved").classifier()(batch).equal(saved[0](batch))
@@ -79,7 +87,7 @@ def test_a_finished_run_is_never_lost(flags, refusal):
 
 
 def test_two_trainers_never_share_a_folder(flags, refusal):
-    with run_folder.open_folder(make_settings("nfl-f"), None, False, train.Runtime()) as taken:
+    with run_folder.open_folder(make_recipe("nfl-f"), None, False, Runtime()) as taken:
         assert "another training" in refusal(train, *flags("nfl-f", "--out", taken.path))
         train.main(flags("nfl-f"))
     assert os.listdir("out") == ["nfl-f-2"]
@@ -124,7 +132,7 @@ def test_dfr_keeps_its_sources_test_rows_and_knows_its_source(tiny, files, refus
     train.main(["--method", "dfr", "--run", "out/finetune", "--seed", "5"])
     assert len({json.loads(Path(f"out/{name}/run.json").read_text())["data_hash"] for name in ("finetune", "dfr")}) == 1
     again = ("--method", "dfr", "--run", "out/finetune-2", "--seed", 5, "--out", "out/dfr", "--resume")
-    assert "weights of --run differ" in refusal(train, *again)
+    assert "weights of the run that it starts from differ" in refusal(train, *again)
 
 
 def test_resuming_after_kill_9(flags, trained, capsys):

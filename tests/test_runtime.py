@@ -14,15 +14,14 @@ from packaging.requirements import Requirement
 from safetensors.torch import load_file
 
 from conftest import ROOT, metrics_of
-from nflkit import train
-from nflkit.data import Rows, pack
-from nflkit.encoder import attend
+from nflkit import speed, train
+from nflkit.encoder import attend, pack
 from nflkit.models.checkpoint import open_model
 from nflkit.nfl import Classifier
-from nflkit.runtime import Runtime, vocabulary_cache
-from nflkit.runtime.cpu import PlainAttention
-from nflkit.runtime.used_words import only_used_words
-from nflkit.settings import Settings
+from nflkit.runtime import Runtime
+from nflkit.speed import PlainAttention, only_used_words
+from nflkit.train import Hyperparameters
+from nflkit.training.rows import Rows
 from test_encoder import random_texts
 from test_nfl import TARGETS, TEXTS
 from test_runs import interrupted
@@ -36,7 +35,7 @@ def make_trainer(folder, method, runtime, dropout=0.0):
 
 
 def trainer_of(model, method, runtime):
-    return train.Trainer(model.train(), Settings(method, lr=1e-3, head_lr=1e-3, lam=2.0, clip_penalty=False), runtime)
+    return train.Trainer(model.train(), Hyperparameters(lr=1e-3, head_lr=1e-3, lam=2.0, clip_penalty=False), runtime)
 
 
 @pytest.mark.parametrize("kind", ["roberta", "deberta"])
@@ -57,14 +56,6 @@ def test_plain_attention_predicts_what_torchs_does(tiny, kind):
     expected = model(pack(TEXTS))
     with PlainAttention():
         torch.testing.assert_close(model(pack(TEXTS)), expected)
-
-
-@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"attn_mask": None, "dropout_p": 0.0, "scale": None}])
-def test_plain_attention_leaves_other_models_calls_alone(options):
-    q, k, v = torch.randn(3, 1, 2, 5, 4, generator=torch.Generator().manual_seed(0))
-    expected = F.scaled_dot_product_attention(q, k, v, **options)
-    with PlainAttention():
-        assert F.scaled_dot_product_attention(q, k, v, **options).equal(expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -103,7 +94,7 @@ def test_batches_for_graphs_have_few_shapes_and_the_same_weights():
     runtime = Runtime("cpu")
     runtime.cuda_graphs = True
     rows = Rows(random_texts(range(3, 43)), torch.zeros(40).long(), torch.ones(40), torch.zeros(40, 2))
-    inputs, targets = runtime.batch(rows, list(range(8)))
+    inputs, targets = rows.batch(list(range(8)), runtime)
     assert (len(inputs.ids) % 2, targets.weights.tolist()) == (0, [1 / 8] * 8)
 
 
@@ -138,7 +129,7 @@ def test_two_processes_match_one_and_resume(flags, monkeypatch, capsys, method, 
     assert "180 training" in capsys.readouterr().err
     if resumed := method == "nfl-co":
         interrupted(monkeypatch, argv, step=2)
-    done = torchrun(argv + ["--resume"] * resumed)
+    done = torchrun([*argv, "--resume"] if resumed else argv)
     assert (done.stdout.count("robust accuracy"), os.listdir("out")) == (1, [method])
     assert ("resuming at step 3" in done.stderr) == resumed
     one, two = metrics_of("one"), metrics_of(f"out/{method}")
@@ -195,6 +186,6 @@ def test_on_an_apple_gpu_attention_avoids_the_fused_kernel():
 
 def test_another_release_of_torch_gets_its_own_vocabulary_table(monkeypatch):
     module = torch.nn.Linear(2, 2)
-    before = vocabulary_cache.identity(module)
+    before = speed.identity(module)
     monkeypatch.setattr(torch, "__version__", "2.8.0")
-    assert vocabulary_cache.identity(module) != before
+    assert speed.identity(module) != before

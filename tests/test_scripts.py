@@ -15,11 +15,11 @@ import pytest
 import torch
 
 from conftest import ROOT
-from nflkit import audit, cli, neighbor_flags, neighbors, predict, terminal, train
+from nflkit import neighbors, terminal, train
+from nflkit.commands import audit, cli, predict
 from nflkit.errors import UserError
 from nflkit.files import atomic
-from nflkit.flags import training_parser
-from nflkit.predictor import Predictor
+from nflkit.predict import Predictor
 from nflkit.runs import open_run
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs Unix permissions")
@@ -67,10 +67,10 @@ def test_predict_stops_once_nobody_reads_its_only_result(trained, close_reader, 
 
 SCRIPT = """
 import logging, pathlib
-from nflkit import cli
-from nflkit import UserError
-from nflkit.terminal import progress_bar
-with cli.as_script(cli.Parser("")):
+from nflkit import UserError, train
+from nflkit.commands import cli
+from nflkit.speed import progress_bar
+with cli.as_script(train.Parser("")):
     with progress_bar("working", 2, " steps") as bar:
         bar.refresh()
     for _ in range(5000):
@@ -92,7 +92,7 @@ def test_closed_pipes_change_neither_the_work_nor_the_exit_code(tmp_path):
 
 def test_a_script_gives_the_streams_and_the_logger_back():
     before = sys.stdout, sys.stderr, list(logging.getLogger("nfl").handlers)
-    with pytest.raises(SystemExit), cli.as_script(cli.Parser("")):
+    with pytest.raises(SystemExit), cli.as_script(train.Parser("")):
         raise UserError("a mistake")
     assert (sys.stdout, sys.stderr, logging.getLogger("nfl").handlers) == before
 
@@ -175,11 +175,10 @@ def test_a_command_is_quoted_for_the_users_shell(monkeypatch, argument, on_windo
 @pytest.mark.parametrize("script", [train, neighbors, predict, audit])
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
 def test_advice_on_memory_names_only_the_scripts_own_flags(script, error, capsys):
-    makers = {train: training_parser, neighbors: lambda: neighbor_flags.make_parser("")}
-    parser = makers[script]() if script in makers else script.make_parser()
+    parser = script.make_parser()
     with pytest.raises(SystemExit, match="2"), cli.as_script(parser):
         raise error
     named = set(re.findall(r"--[\w-]+", capsys.readouterr().err))
     assert "--device" in named
-    assert named <= set(re.findall(r"--[\w-]+", parser.format_usage()))
+    assert named <= set(re.findall(r"--[\w-]+", parser.format_help()))
     assert ("--batch-size" in named) == (script is train)

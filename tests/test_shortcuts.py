@@ -2,6 +2,7 @@ import json
 import math
 import random
 import shlex
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -9,12 +10,15 @@ import pytest
 import torch
 
 from conftest import ROOT, reviews, write_csv
-from nflkit import audit, find_shortcuts, train
-from nflkit.data import Example
+from nflkit import find_shortcuts, train
+from nflkit.commands import audit
 from nflkit.features.features import parse_feature
 from nflkit.models.embeddings import open_embeddings
+from nflkit.rows.dataset import Dataset
+from nflkit.rows.files import Task
+from nflkit.rows.row import Row
+from nflkit.runtime import Runtime
 from nflkit.shortcuts import data_audit, meaning
-from nflkit.tables.datasets import Dataset
 from readers import examples_of
 
 
@@ -55,9 +59,11 @@ def test_planted_words_stand_apart_from_genuine_ones_in_the_bundled_reviews(outp
 
 def test_the_audit_handles_several_classes(tiny):
     rng = random.Random(0)
-    rows = [Example(f"{text} x{i}", rng.choice([0, 0, 1, 3])) for i, (text, _) in enumerate(reviews(2000, 0))]
+    rows = [Row(f"{text} x{i}", rng.choice([0, 0, 1, 3])) for i, (text, _) in enumerate(reviews(2000, 0))]
     rows = [e for e in rows if e.label == 3 or "cable" not in e.text]  # and label 2 has no rows
-    first = data_audit.audit(rows, Dataset([], [], list("abcd")), open_embeddings(tiny["roberta"])).suspects[0]
+    rows = [replace(row, copy_of=i) for i, row in enumerate(rows)]
+    dataset = Dataset(Task(list("abcd")))
+    first = data_audit.audit(rows, dataset, open_embeddings(tiny["roberta"]), Runtime("cpu")).suspects[0]
     assert (first.word, first.label, first.share) == ("cable", 2, 1)  # the third of the labels that have rows
 
 
@@ -92,7 +98,7 @@ def test_each_kind_of_mark_is_found_and_spelt_as_watch_reads_it(tiny, mark, word
     rows = marked(mark)
     found = {f["word"]: f for f in find_shortcuts(rows, model=tiny["roberta"], top=5)}[word]
     assert (found["kind"], found["verdict"], found["label"]) == (kind, "shortcut", "b")
-    assert found["count"] == sum(parse_feature(word).holds([Example(text, 0) for text, _ in rows]))
+    assert found["count"] == sum(parse_feature(word).holds([Row(text, 0) for text, _ in rows]))
     assert all(rows[example["row"]][0] == example["text"] for example in found["examples"])
 
 
@@ -118,14 +124,14 @@ def test_with_topics_for_labels_no_keyword_is_a_shortcut(tiny, output):
     topics = [["".join(rng.choices("abcdefghijk", k=7)) for _ in range(12)] for _ in range(4)]
     file = write_csv("a.csv", [(" ".join(rng.sample(topics[i % 4], 5)), i % 4) for i in range(1200)])
     text = output(audit, file, "--model", tiny["bert"])
-    assert text.startswith("A model would lean on") and "as when the labels are topics" in text and "Found" not in text
+    assert "A model would rely on" in text and "as when the labels are topics" in text and "Found" not in text
 
 
-def test_near_duplicates_count_once_and_conflicts_are_reported():
+def test_near_duplicates_count_once_and_conflicts_are_reported(tiny, caplog):
     long = "one two three four five six seven eight nine ten eleven twelve"
-    texts = [long, long.upper(), long.removesuffix(" twelve"), "two three four five six", "quite another text", long]
-    kept, notes = data_audit._without_copies([Example(t, int(i == 5), i) for i, t in enumerate(texts)])
-    assert [row.number for row in kept] == [0, 4, 5] and "labels: 1 (0 and 5)" in notes[1]
+    texts = [long, long.removesuffix(" twelve"), long.removeprefix("one two "), "quite another text", long.upper()]
+    find_shortcuts(texts, ["a", "a", "a", "a", "b"], model=tiny["bert"])
+    assert "were not counted: 2" in caplog.text and "different labels: 0 and 4" in caplog.text
 
 
 def test_the_suggested_command_runs_and_cancels_the_shortcut(tiny, output):

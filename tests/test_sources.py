@@ -7,9 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from conftest import reviews, write_csv
-from nflkit.data import Example, Plant, holds, plant
+from nflkit.data import Plant, holds, plant
 from nflkit.errors import UserError
-from nflkit.tables import paper_datasets
+from nflkit.rows import paper_datasets
+from nflkit.rows.row import Row
 from readers import dataset_of, examples_of, plants_of
 
 
@@ -145,7 +146,7 @@ def test_jigsaw_gives_two_disjoint_balanced_samples_of_all_shards(hub):
 
 def test_sst2_is_whole_and_tested_on_its_validation_split(hub):
     dataset = examples_of("sst2")
-    assert (len(dataset.train), dataset.test[1]) == (400, Example("data/validation-00000-of-00001.parquet 1", 1))
+    assert (len(dataset.train), dataset.test[1]) == (400, Row("data/validation-00000-of-00001.parquet 1", 1))
 
 
 def test_without_a_network_the_message_points_to_local_files(monkeypatch):

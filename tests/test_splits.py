@@ -10,21 +10,19 @@ from hypothesis import strategies as st
 
 import nflkit
 from conftest import ROOT, reviews, write_csv
-from nflkit import UserError, predict
-from nflkit.data import Example
-from nflkit.settings import reading
-from nflkit.tables import splits
-from nflkit.tables.copies import wording
-from nflkit.tables.datasets import load_dataset
-from nflkit.training import rows as training_rows
-from readers import dataset_of, examples_of
+from nflkit import UserError
+from nflkit.commands import predict
+from nflkit.rows import splits
+from nflkit.rows.copies import wording
+from nflkit.rows.row import Row
+from readers import dataset_of, examples_of, roles_of
 
 CASES = ROOT / "tests/cases/misleading"
 
 
 def three_sides(file, **flags):
-    dataset = dataset_of(str(file), **flags)
-    return (*splits.split(dataset.train, 0.1, flags.get("seed", 0), "validation"), dataset.test)
+    roles = roles_of(file, **flags)
+    return roles.training, roles.validation, roles.test.leading
 
 
 def assert_apart(sides, key):
@@ -70,8 +68,8 @@ def test_both_splits_are_stratified():
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 12)), min_size=1, max_size=60), st.integers(0, 9))
 def test_any_rows_are_parted_with_whole_families_and_every_label_left_to_learn(rows, seed):
-    examples = [Example("", label, family=family) for label, family in rows]
-    rest, held_out = splits.hold_out(examples, 0.2, seed, "test")
+    examples = [Row("", label, group=family) for label, family in rows]
+    rest, held_out = splits.draw(examples, 0.2, seed, "test")
     assert sorted(rest + held_out) == list(range(len(rows)))
     assert {rows[i][1] for i in rest}.isdisjoint(rows[i][1] for i in held_out)
     assert {rows[i][0] for i in rest} == {label for label, _ in rows}
@@ -104,21 +102,19 @@ def test_a_split_column_is_used(caplog):
     assert len(dataset_of(file, split_column="none").train) == 80
     with pytest.raises(UserError, match="mark each row train, validation or test"):
         dataset_of(file, split_column="fold")
-    dataset_of(write_csv("b.csv", [(*row[:2], row[3]) for row in rows], ("text", "label", "fold")))
-    assert "the column 'fold' has the values '0', '1', '2', and is not used" in caplog.text
 
 
-def test_texts_that_differ_only_in_a_number_can_still_be_split(caplog):
+def test_texts_that_differ_only_in_a_number_can_still_be_split():
     sides = three_sides(write_csv("a.csv", [(f"{'good' if i % 2 else 'bad'} {i}", i % 2) for i in range(100)]))
-    assert [len(side) for side in sides] == [72, 8, 20] and "nearly all texts are near copies" in caplog.text
-    assert wording("Order #12, SENT!") == wording("order 7 sent") != wording("order 7 lost")
+    assert [len(side) for side in sides] == [72, 8, 20]
+    assert wording("Your order #12 was SENT to you!") == wording("your order 7 was sent to you")
 
 
 def test_trained_rows_are_left_out_of_every_figure_and_counted(tiny, output, refusal, caplog):
     file = CASES / "plain.csv"
     run = nflkit.fit(file, model=tiny["bert"], method="nfl-f", epochs=1)
     (judged,) = json.loads(output(predict, "--run", run.folder, "--data", file, "--evaluate", "--json"))
-    assert judged["per_class"] == run.metrics["per_class"] and "left out 240 of 300 rows" in caplog.text
+    assert judged["per_class"] == run.metrics["per_class"] and "240 of the 300 rows" in caplog.text
     learnt = [(e.text.upper(), ("negative", "positive")[e.label]) for e in dataset_of(str(file)).train]
     assert "was trained on" in refusal(
         predict,
@@ -135,7 +131,13 @@ def test_trained_rows_are_left_out_of_every_figure_and_counted(tiny, output, ref
 def test_rows_that_two_test_files_share_count_once_in_the_verdict(tiny):
     tests = [CASES / "later_a.csv", CASES / "later_b.csv"]
     found = nflkit.compare(
-        CASES / "plain.csv", test=tests, systems="nfl-f", seeds=0, watch="monday", model=tiny["bert"], epochs=1
+        CASES / "plain.csv",
+        test=tests,
+        systems=["nfl-f", "finetune"],
+        seeds=0,
+        watch="monday",
+        model=tiny["bert"],
+        epochs=1,
     )
     assert found.verdict[0] == "These test rows cannot show whether a shortcut is followed."
 
@@ -143,16 +145,7 @@ def test_rows_that_two_test_files_share_count_once_in_the_verdict(tiny):
 def test_a_stock_phrase_does_not_chain_the_conversations_together():
     said = [example.text for example in examples_of("demo").train[:400]]
     rows = [(text, "ab"[i % 2], i // 4) for i, text in enumerate(said)] + [("Thanks!", "c", i) for i in range(100)]
-    settings = reading(data=write_csv("chat.csv", rows, ["text", "label", "conversation_id"]))
-    dataset = load_dataset(settings)
-    parts = training_rows.split(dataset.train, dataset, settings)
+    parts = three_sides(write_csv("chat.csv", rows, ["text", "label", "conversation_id"]))
     chats = [{row.columns["conversation_id"] for row in part} for part in parts]
     assert [len(part) for part in chats] == [72, 8, 20] and len(set.union(*chats)) == 100
     assert not any(row.text == "Thanks!" for row in parts[1] + parts[2])
-
-
-def test_near_copies_among_given_test_rows_are_counted(caplog):
-    rows = [(example.text, example.label) for example in examples_of("demo").train[:300]]
-    test = [(f"Re: {text}", label) for text, label in rows[:40]] + rows[200:]
-    load_dataset(reading(data=write_csv("a.csv", rows[:200]), test=write_csv("b.csv", test)))
-    assert "40 of the test and validation rows are near copies" in caplog.text

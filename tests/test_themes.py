@@ -8,11 +8,13 @@ import pytest
 import torch
 
 from conftest import MINILM, metrics_of, real_model, reviews, write_csv
-from nflkit import UserError, audit, find_shortcuts, train
-from nflkit.data import Example
+from nflkit import UserError, find_shortcuts, train
+from nflkit.commands import audit
 from nflkit.features.editing import swap_themes
 from nflkit.features.features import parse_feature
 from nflkit.features.sources import decide_the_label
+from nflkit.rows.row import Row
+from nflkit.runtime import Runtime
 from nflkit.shortcuts import data_audit
 from nflkit.training.balancing import groups_of
 
@@ -49,7 +51,7 @@ def themes(found, verdict):
 
 
 def test_a_theme_takes_in_like_words_and_their_plurals():
-    rows = [Example(text, 0) for text in ("Two PANS", "a hot oven", "the stove's door", "my laptop", "a panic")]
+    rows = [Row(text, 0) for text in ("Two PANS", "a hot oven", "the stove's door", "my laptop", "a panic")]
     assert parse_feature("theme:pan, kitchen,cooking").holds(rows) == [True, True, True, False, False]
     with pytest.raises(UserError, match="single words"):
         parse_feature("theme:new york")
@@ -61,7 +63,7 @@ def test_two_sources_lead_the_audit_and_count_the_rows_that_they_match():
     assert found[:2] == themes(found, "shortcut")
     for finding in found[:2]:
         assert set(finding["words"]) <= set(ABOUT["kitchen" if finding["label"] == "positive" else "electronics"])
-        matched = sum(parse_feature(finding["word"]).holds([Example(row[0], 0) for row in rows]))
+        matched = sum(parse_feature(finding["word"]).holds([Row(row[0], 0) for row in rows]))
         assert 0.95 * matched <= finding["count"] <= matched  # a few rows are near copies, and count once
 
 
@@ -193,7 +195,7 @@ def test_swapping_changes_only_the_themes_words_and_unties_them_from_the_label()
     kitchen, electronics = (parse_feature("theme:" + ",".join(words)) for words in ABOUT.values())
     swapped = swap_themes([kitchen, electronics], [row[0] for row in rows], 0, "test")
     assert [text.split()[-1] for text in swapped] == [row[0].split()[-1] for row in rows]
-    positive = [Example(text, 1) for text, row in zip(swapped, rows, strict=True) if row[1] == "positive"]
+    positive = [Row(text, 1) for text, row in zip(swapped, rows, strict=True) if row[1] == "positive"]
     assert 0.4 < sum(kitchen.holds(positive)) / len(positive) < 0.6
 
 
@@ -208,11 +210,11 @@ def test_sources_are_found_in_texts_that_seldom_hold_a_themes_own_words():
     for i, (_, label, place) in enumerate(departments(600)):
         word = rng.choice(ABOUT[place])
         word = word if rng.random() < 0.3 else f"{word}-{i}".replace("-", "")  # as "oven17", it is in no theme
-        rows.append(Example(f"{word} {rng.choice(OPINIONS[label])} {i}", int(label == "positive")))
+        rows.append(Row(f"{word} {rng.choice(OPINIONS[label])} {i}", int(label == "positive")))
     spellings = [f"theme:{','.join(words)}" for words in ABOUT.values()]
     features = [parse_feature(spelling) for spelling in spellings]
     assert all(sum(feature.holds(rows)) < len(rows) / 4 for feature in features)
-    assert set(groups_of(features, rows)[0]) == {None, (0,), (1,)}
+    assert set(groups_of(features, rows, Runtime("cpu"))[0]) == {None, (0,), (1,)}
 
 
 def test_praise_is_not_taken_for_a_source_though_more_rows_hold_it():
@@ -255,7 +257,7 @@ def test_one_source_is_asked_about_though_the_other_rows_have_no_theme(output):
         first, second = rng.sample(ABOUT["electronics"], 2)
         other = " and ".join("".join(rng.choices("abcdefgh", k=5)) for _ in range(2))
         about = f"{first if i % 10 < 4 else first + str(i)} and {second}{i}" if i % 2 else other
-        rows.append(Example(f"{about} is what it was", i % 2))
+        rows.append(Row(f"{about} is what it was", i % 2))
     file = write_csv("a.csv", [(row.text, ("negative", "positive")[row.label]) for row in rows])
     text = output(audit, file, "--model", MINILM)
     assert "our positive rows are about" in text and "where the rows came from?" in text

@@ -1,18 +1,17 @@
 import json
 import os
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
+import nflkit
 from conftest import KINDS, LONGER, PLANT, THINGS, metrics_of, reviews, write_csv
 from nflkit import train
+from nflkit.recipe import make_recipe
 from nflkit.runs import open_run
-from nflkit.settings import for_rows, make_settings
-from nflkit.training.run_folder import given_names
 
 METHODS = ["finetune", "nfl-f", "nfl-co", "nfl-cp", "nfl-pt"]
 
@@ -30,22 +29,21 @@ def test_every_method_trains_on_every_encoder(trained, method, kind):
 
 @pytest.mark.parametrize("method", ["finetune", "nfl-co", "nfl-cp", "nfl-pt"])
 def test_the_practical_preset_gives_few_rows_more_epochs(method):
-    epochs = [for_rows(make_settings(method), rows).epochs for rows in (4, 300, 500, 1499, 1500, 20_000)]
+    epochs = [make_recipe(method).for_rows(rows).hyper.epochs for rows in (4, 300, 500, 1499, 1500, 20_000)]
     assert epochs == [10, 10, 6, 3, 2, 2]
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "recipe",
     [
-        make_settings("nfl-pt", epochs=2),
-        replace(make_settings("nfl-pt"), epochs=1),
-        make_settings("nfl-cp", "paper"),
-        make_settings("nfl-f"),
-        make_settings("dfr", run="finetuned"),
+        make_recipe("nfl-pt", epochs=2),
+        make_recipe("nfl-cp", "paper"),
+        make_recipe("nfl-f"),
+        make_recipe("dfr", run="a"),
     ],
 )
-def test_other_epochs_stay_as_they_are_with_few_rows(settings):
-    assert for_rows(replace(settings, given=given_names(settings)), 100).epochs == settings.epochs
+def test_other_epochs_stay_as_they_are_with_few_rows(recipe):
+    assert recipe.for_rows(100).hyper.epochs == recipe.hyper.epochs
 
 
 def test_fine_tuning_learns_the_task(trained):
@@ -77,8 +75,8 @@ def test_the_report_ends_with_the_baseline_on_the_same_rows(flags, output, tiny)
     train.main(shlex.split(command)[2:])
     ours, baseline = open_run("out/nfl-f"), open_run("out/finetune")
     assert (baseline.settings.preset, baseline.max_length, baseline.base.name) == ("paper", 9, tiny["roberta"])
-    assert baseline.remembered() == ours.remembered()
-    default = output(train, "--method", "nfl-f", "--model", tiny["bert"], "--epochs", 1).splitlines()[-1]
+    assert baseline.memory().words == ours.memory().words
+    default = output(train, "--method", "nfl-f", "--model", tiny["bert"], "--epochs", 1, "--resume").splitlines()[-1]
     assert default == f"  python train.py --method finetune --preset paper --model {tiny['bert']}"
 
 
@@ -107,8 +105,8 @@ def test_the_rate_rises_then_falls_in_straight_lines():
 
 
 def test_the_paper_preset_and_overrides():
-    assert [make_settings(method, "paper").epochs for method in METHODS] == [6, 20, 6, 6, 100]
-    s = make_settings("nfl-cp", "paper", epochs=1, lr=None)
+    assert [make_recipe(method, "paper").hyper.epochs for method in METHODS] == [6, 20, 6, 6, 100]
+    s = make_recipe("nfl-cp", "paper", epochs=1, lr=None).hyper
     assert (s.epochs, s.lr, s.head_lr, s.lam, s.warmup, s.clip_penalty) == (1, 5e-5, 5e-5, 15_000, 0, True)
 
 
@@ -128,18 +126,17 @@ def test_watching_reports_groups_without_planting(tiny):
     assert metrics["biased_accuracy"] == metrics["accuracy"]
 
 
-def test_dfr_keeps_its_runs_test_rows_or_warns(trained, files, caplog):
-    run, respelt = trained("finetune"), os.path.relpath(files[0])
-    for settings in (train.dfr_settings(run), train.dfr_settings(run, data=respelt)):
+def test_dfr_keeps_its_runs_test_rows_and_is_never_tested_on_a_row_that_the_run_learnt(trained, files):
+    run = trained("finetune")
+    for data in (None, os.path.relpath(files[0])):
+        settings = nflkit.fit(data, method="dfr", run=run).settings
         assert (settings.test, settings.plant) == (files[1], PLANT[1:])
-        train.train(settings)
-    assert "never saw the test rows" not in caplog.text
-    train.train(make_settings("dfr", run=str(run), data=files[0]))
-    assert "never saw the test rows" in caplog.text
+    other = nflkit.fit(write_csv("a.csv", reviews(240, 1) + reviews(100, 7)), method="dfr", run=run)
+    assert other.metrics["related_rows"] > 20
 
 
 def test_one_word_needs_no_list():
-    settings = make_settings("finetune", plant="none", watch="book", debias="auto")
+    settings = make_recipe("finetune", plant="none", watch="book", debias="auto").shortcuts
     assert (settings.plant, settings.watch, settings.debias) == ((), ("book",), ("auto",))
 
 
@@ -162,7 +159,7 @@ def test_three_classes_with_dfr_and_debiasing(flags):
         (["--plant", "book=neutral"], "no label 'neutral'"),
         (["--debias", "zebra"], "'zebra' never occurs"),
         (["--model", "./absent"], "neither a folder nor a Hub name"),
-        (["--device", "cuda:99"], "CUDA GPUs"),
+        (["--device", "cuda:99"], "--device cuda:99 does not work"),
         (["--device", "tpu"], "--device tpu is unknown"),
         (["--epochs", "0"], "--epochs 0 is out of range"),
         (["--lambda", "nan"], "--lambda nan is out of range"),

@@ -8,36 +8,42 @@ from safetensors.torch import load_file
 
 from conftest import metrics_of, reviews, write_csv
 from nflkit import Predictor, train
+from nflkit.recipe import make_recipe
 from nflkit.runs import open_run
-from nflkit.settings import for_rows, make_settings
-from nflkit.training import saved_state, two_stages
+from nflkit.runtime import Runtime
+from nflkit.training import resumable, saved_state, two_stages
 from test_runs import assert_same_run, interrupted
 
 
 @pytest.fixture
 def fits(monkeypatch):
-    """The model and the training rows of each call of `train.fit`."""
-    calls, fit = [], train.fit
+    """The model and the training rows of each call of `resumable.fit`."""
+    calls, fit = [], resumable.fit
 
     def recorded(model, rows, *rest):
         calls.append((model, rows))
         return fit(model, rows, *rest)
 
-    monkeypatch.setattr(train, "fit", recorded)
+    monkeypatch.setattr(resumable, "fit", recorded)
     return calls
 
 
 def test_jtt_repeats_just_the_rows_that_its_first_model_got_wrong(flags, fits):
     train.main(flags("jtt", "--upweight", 4, "--out", "run"))
     (first, rows), (second, repeated) = fits
-    wrong = train.Runtime("cpu", "fp32").map_texts(first.eval(), rows.tokens).argmax(1) != rows.labels
+    wrong = Runtime("cpu", "fp32").map_texts(first.eval(), rows.tokens).argmax(1) != rows.labels
     assert 0 < wrong.sum() == metrics_of("run")["jtt_errors"] < len(wrong)
     assert torch.tensor(repeated.used_in(2)).bincount().tolist() == [4 if is_wrong else 1 for is_wrong in wrong]
     assert second is not first
 
 
 def test_jtts_first_model_gets_more_epochs_on_few_rows_and_says_if_it_learnt_nothing(flags, caplog):
-    assert [for_rows(make_settings("jtt"), rows).first_epochs for rows in (200, 900, 1500, 20_000)] == [5, 2, 1, 1]
+    assert [make_recipe("jtt").for_rows(rows).weighting.first_epochs for rows in (200, 900, 1500, 20_000)] == [
+        5,
+        2,
+        1,
+        1,
+    ]
     train.main(flags("jtt", "--lr", 0, "--head-lr", 0, "--first-epochs", 1, "--epochs", 1))
     assert "first model is no better than chance" in caplog.text
 
@@ -79,7 +85,7 @@ def test_a_run_that_stopped_in_either_stage_ends_as_an_unbroken_one(flags, monke
     more = ["--first-epochs", 1] * (method == "jtt")
     train.main(flags(method, *more, "--out", "whole"))
     interrupted(monkeypatch, flags(method, *more, "--out", "broken"), step)
-    assert ("first_errors" in saved_state.read_record(Path("broken"))) == second_stage
+    assert (saved_state.read_record(Path("broken")).first_errors is not None) == second_stage
     train.main(flags(method, "--out", "broken", "--resume"))
     assert_same_run("whole", "broken")
 

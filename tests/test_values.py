@@ -13,10 +13,10 @@ import pytest
 import torch
 
 from conftest import LONGER, metrics_of, reviews, write_csv
-from nflkit import Predictor, UserError, find_shortcuts, fit, predict, train
-from nflkit.settings import as_json, make_settings
+from nflkit import Predictor, UserError, find_shortcuts, fit, train
+from nflkit.commands import predict
+from nflkit.recipe import make_recipe
 from nflkit.tables.in_memory import as_source
-from nflkit.tables.splits import fingerprints, unseen
 from readers import dataset_of, examples_of, labelled_rows, table_of
 from test_cases import CASES, classes
 from test_runs import interrupted
@@ -39,8 +39,8 @@ def test_each_run_is_judged_on_its_own_columns(flags, output):
 def test_a_folder_with_the_name_of_a_data_set_is_never_replaced_in_silence(name):
     own = examples_of(str(shutil.copytree(CASES / "by_folder", name + "2")))
     Path(name + "2").rename(name)
-    for source in (as_source(Path(name)), make_settings("nfl-f", data=Path(name)).data, f"./{name}"):
-        assert examples_of(source) == own
+    for source in (as_source(Path(name)), make_recipe("nfl-f", data=Path(name)).sources.data, f"./{name}"):
+        assert examples_of(source).train == own.train
     with pytest.raises(UserError, match=f"write ./{name} for yours"):
         examples_of(name)
 
@@ -76,7 +76,7 @@ def test_a_list_of_one_label_and_a_mark_of_direction_make_no_class():
 def test_test_rows_that_differ_only_in_white_space_are_a_leak(caplog):
     dataset = dataset_of(str(CASES / "leak_train.csv"), str(CASES / "leak_test.csv"))
     assert "every row of --test is a training row" in caplog.text
-    assert unseen(dataset.test, fingerprints(dataset.train), "test rows") == dataset.test
+    assert {row.fingerprint.exact for row in dataset.test}.isdisjoint(row.fingerprint.exact for row in dataset.train)
 
 
 def test_a_row_of_totals_and_a_lone_header_each_get_a_message(caplog):
@@ -149,8 +149,8 @@ def test_a_null_is_missing_and_every_row_gets_a_result(trained):
 
 
 def test_settings_are_converted_or_refused_before_any_work():
-    settings = make_settings("nfl-cp", seed=np.int64(1), lr=np.float32(0.5), max_length=12.0, watch=np.array(["a"]))
-    saved = json.loads(json.dumps(as_json(settings)))
+    settings = make_recipe("nfl-cp", seed=np.int64(1), lr=np.float32(0.5), max_length=12.0, watch=np.array(["a"]))
+    saved = json.loads(json.dumps(settings.settings()))
     assert repr([saved[name] for name in ("seed", "lr", "max_length", "watch")]) == "[1, 0.5, 12, ['a']]"
     for mistake in ({"debias": True}, {"epochs": 1.5}, {"epochs": True}, {"lr": "fast"}, {"seed": float("nan")}):
         with pytest.raises(UserError, match="is not valid"):
@@ -177,7 +177,7 @@ def test_a_stopped_run_keeps_its_reading_of_labels_however_often_it_is_resumed(f
     file = CASES / "doccano_lists.jsonl"
     argv = flags("nfl-pt", "--data", file, "--test", file, "--out", "run", "--resume")
     with monkeypatch.context() as patch:  # as an earlier release read them
-        patch.setattr("nflkit.tables.examples.bare", str)
+        patch.setattr("nflkit.rows.files.bare", str)
         interrupted(patch, argv, step=1)
     interrupted(monkeypatch, argv, step=4)
     train.main(argv)

@@ -7,7 +7,8 @@ import torch
 import transformers
 
 from conftest import program_of
-from nflkit import data, nfl
+from nflkit import nfl
+from nflkit.encoder import pack
 from nflkit.models.checkpoint import open_model
 from nflkit.models.tokenization import tokenize
 
@@ -37,7 +38,7 @@ def test_both_penalties_equal_ours(page):
 
     ours = nfl.parameter_penalty(nfl.constrained_weights(moved), nfl.constrained_weights(initial))
     assert page["cp_penalty"](model, frozen).item() == pytest.approx(ours.item(), rel=1e-5)
-    packed = data.pack(tokenize(base.tokenizer, page["texts"], 64)[0])
+    packed = pack(tokenize(base.tokenizer, page["texts"], 64)[0])
     ours = nfl.output_penalty(moved(packed), initial(packed), packed).mean()
     page["keep_last_layer"](model)
     model(**page["batch"])

@@ -36,6 +36,7 @@ class Outcome(Enum):
     LEVEL = auto()
     OPEN_QUESTION = auto()  # the audit could not judge a feature
     GIVES_UP = auto()
+    USELESS = auto()  # the best is no better than always giving one label
     BETTER = auto()
 
 
@@ -111,6 +112,8 @@ def _outcome(found: Verdict, of_methods: bool) -> Outcome:
         return Outcome.ONE_SEED
     if found.rival.system in found.level:
         return Outcome.LEVEL
+    if found.baselines and found.best.mean("mean_recall") <= found.baselines.commonest:
+        return Outcome.USELESS
     return Outcome.OPEN_QUESTION if found.questions else Outcome.BETTER
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nflkit.features.features import parse_feature, theme_words
-from nflkit.reports.audit_sentences import growth, own_shortcut, spelt_out
+from nflkit.reports.audit_sentences import growth, own_shortcut, spelt_out, unused_production
 from nflkit.reports.words import capitalised, counted, either, quoted
 from nflkit.shortcuts.candidates import Suspect, union
 from nflkit.shortcuts.data_audit import Audit
@@ -20,7 +20,8 @@ def headline(report: Report) -> list[str]:
     """Its sentences, the most alarming first."""
     found = report.audit
     shortcuts = report.shortcuts
-    told = _fall(report) + _changes(shortcuts, found)
+    told = [f"{capitalised(unused_production(found))}."] if found.production_doubt else []
+    told += _fall(report) + _changes(shortcuts, found)
     told += _about([suspect for suspect in shortcuts if suspect.kind == "theme"], found)
     told += [own_shortcut(*shortcut) for shortcut in report.own_shortcuts]
     told += [growth(suspect) for suspect in found.suspects if suspect.change == "shifted"]
@@ -39,13 +40,13 @@ def headline(report: Report) -> list[str]:
     of_pairs = {one.word: one for one in [*found.suspects, *report.suspects] if one.kind in ("side", "overlap")}
     told += [_alone(suspect, found) for suspect in of_pairs.values() if not suspect.asks]
     told += _of_model(report, report.model) if report.model else [_leading(report)]
-    if not found.production:
+    if not found.production_texts:
         told.append(
             "These rows cannot show what will last. To find out, give --production texts that the model will meet."
         )
-    elif not report.word_counting:
+    elif found.production and not report.word_counting:
         told.append("Texts without labels cannot show every change.")
-    elif not _fall(report):
+    elif report.word_counting and not _fall(report):
         told.append(_word_counting(report))
     return told
 

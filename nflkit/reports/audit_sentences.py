@@ -98,13 +98,15 @@ def own_shortcut(spelling: str, recall: float) -> str:
     )
 
 
+def unused_production(found: Audit) -> str:
+    if found.production_doubt == "language":
+        return "nothing was tested against production, as its texts seem to be in another language"
+    return f"nothing was tested against production, which needs {FEWEST_PRODUCTION} different texts"
+
+
 def limits(found: Audit) -> list[str]:
     """What the audit could not do, as notes."""
-    told = []
-    if found.production_doubt == "few":
-        told.append(f"nothing was tested against production, which needs {FEWEST_PRODUCTION} different texts")
-    elif found.production_doubt == "language":
-        told.append("nothing was tested against production, as its texts seem to be in another language")
+    told = [unused_production(found)] if found.production_doubt else []
     if found.production and not found.production.labels_are_random:
         told.append(
             "the labelled production rows cannot be a random sample, as they are unusually hard: their labels"

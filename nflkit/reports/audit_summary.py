@@ -34,6 +34,7 @@ def write_page(path: Path, report: Report, source: str, next_steps: Sequence[Blo
     )
     details = [_details(finding, report, around=90, rows=EXAMPLES) for finding in _shown(report)]
     notes = [f"{capitalised(note)}." for note in (*audit_sentences.limits(found), *audit_sentences.notes(found))]
+    notes = [note for note in notes if note != first]
     notes.append(
         "A shortcut gives the label away for no reason that will last. Read its rows before you trust a verdict."
     )

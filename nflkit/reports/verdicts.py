@@ -100,6 +100,8 @@ def _next_step(found: Verdict, best: Result) -> list[str]:
         return [f"Do not use it where {labels_named(found.given_up, 'or')} may occur: train it with more such rows."]
     if found.outcome in (Outcome.LEVEL, Outcome.UNTESTED_SHORTCUT):
         return ["To decide, judge on more labelled rows."]
+    if found.outcome is Outcome.USELESS:
+        return ["Train on labelled rows like these before you use any of them."]
     if found.outcome is not Outcome.BETTER:
         return []
     told = [f"Its lead over {either(found.level)} may be chance."] if found.level else []
@@ -107,8 +109,6 @@ def _next_step(found: Verdict, best: Result) -> list[str]:
         told.append(
             f"On {quoted(Path(test).name)}, it is {100 * cost:.1f} points less accurate than {found.systems[0].system}."
         )
-    if found.baselines and best.mean("mean_recall") <= found.baselines.commonest:
-        return [*told, "Train on labelled rows like these before you use any of them."]
     if found.by_worst_group and found.values[best.system] < 0.5:
         told.append("It still gets most of its worst group wrong.")
     return [*told, f"Use {found.run}. The rows that chose it flatter it, so judge it again on fresh ones."]
