@@ -355,9 +355,10 @@ def corpus_files(folder: str | None, bundled: str) -> tuple[Path, Path]:
 
 def parse_plant(spec: str, labels: list[str]) -> data.Plant:
     word, _, label = (part.strip() for part in spec.partition("="))
-    if not word or label not in labels:
+    spellings = [one.casefold() for one in labels]
+    if not word or label.casefold() not in spellings:
         raise UserError(f"--plant {spec}: write WORD=LABEL, with one of the labels {labels}")
-    return data.Plant(word, labels.index(label))
+    return data.Plant(word, spellings.index(label.casefold()))
 
 
 # ---- A run is a folder with a trained model and its metrics. docs/reference.md describes the files. ----

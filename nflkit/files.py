@@ -121,7 +121,8 @@ def checksum(tensors: dict[str, Tensor], text: str = "") -> str:
     crc = zlib.crc32(text.encode())
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {list(tensor.shape)}".encode(), crc)
-        crc = zlib.crc32(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data, crc)
+        if tensor.numel():  # an empty tensor has no view as bytes
+            crc = zlib.crc32(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data, crc)
     return f"{crc:08x}"
 
 

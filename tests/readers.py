@@ -5,9 +5,11 @@ from dataclasses import replace
 from nflkit.keywords import given_flags
 from nflkit.recipe import make_recipe, part_of
 from nflkit.rows import files, roles
-from nflkit.rows.dataset import load_dataset
+from nflkit.rows.dataset import Earlier, load_dataset
 from nflkit.rows.planting import parse_plants
+from nflkit.rows.relation import unrelated
 from nflkit.rows.sources import Tables
+from nflkit.runs import open_run
 from nflkit.tables.reading import Reading
 from nflkit.tables.table import Table, open_table
 from nflkit.training import preparation
@@ -49,3 +51,13 @@ def labelled_rows(source, labels=None, **flags):
 
 
 plants_of = parse_plants
+
+
+def accuracy_on_leading_rows(results, rows, folder):
+    """Of predictions for a run's test rows, without those that belong with a row that it learnt."""
+    run = open_run(folder)
+    earlier = Earlier(run.labels, run.record.task, fingerprints=run.memory().fingerprints)
+    dataset = load_dataset(Sources(None, test=run.recipe.sources.test), Reading(), Splitting(), earlier=earlier)
+    leading = {row.text for row in unrelated(dataset.test, dataset.learnt_before.keys)}
+    right = [result["label"] == label for result, (text, label) in zip(results, rows, strict=True) if text in leading]
+    return sum(right) / len(right)

@@ -45,7 +45,7 @@ def test_a_predictor_labels_a_tables_texts_and_never_its_column_names(trained, f
     assert predict({"body": ["a great toy", "", "dull"]}, text_column="body") == expected
     assert len(predict(Path(files[1]))) == 80
     with pytest.raises(UserError, match="no text column"):
-        predict({"body": ["dull"]})
+        predict({"id": [1], "remark": ["dull"]})
 
 
 def test_the_finders_give_what_the_scripts_print(tiny, files, trained, output):

@@ -115,7 +115,7 @@ def test_labels_are_classes_takes_them_as_written(name, expected):
 
 def test_codes_stay_apart_in_plants_and_test_files():
     assert plants_of(["box=3.10", "app=3.1"], ["3.1", "3.10"]) == [Plant("box", 1), Plant("app", 0)]
-    with pytest.raises(UserError, match="'3.10' is not in the training data"):
+    with pytest.raises(UserError, match="'3.10' is not in the training data, and 4 of"):
         classes(CASES / "codes.csv", ["3.1", "3.9"], labels_are_classes=True)
 
 
@@ -187,6 +187,7 @@ def predicted(trained, output):
     """The rows that predict.py writes for a file: a CSV file's own columns, or JSON Lines' `columns`."""
 
     def run(source, out, *flags):
+        Path(out).unlink(missing_ok=True)
         output(predict, "--run", trained("nfl-f"), "--data", source, "--out", out, *flags)
         with open(out, encoding="utf-8-sig", newline="") as file:
             if out.endswith(".csv"):

@@ -28,9 +28,9 @@ UP = "roberta.encoder.layer.1.intermediate.dense.weight"
     ("change", "message"),
     [
         (lambda tensors: tensors.pop(UP), "layer.1.intermediate.dense.weight is missing"),
-        (lambda tensors: tensors.update({UP: torch.zeros(3, 3)}), r"is \[3, 3\], not \[48, 32\]"),
+        (lambda tensors: tensors.update({UP: torch.zeros(3, 3)}), "intermediate.dense.weight is missing or damaged"),
         (lambda tensors: tensors.update({UP.replace("1", "2"): torch.zeros(3)}), "no place for the tensor"),
-        (lambda tensors: tensors[UP][3].fill_(torch.nan), "intermediate.dense.weight holds NaN"),
+        (lambda tensors: tensors[UP][3].fill_(torch.nan), "intermediate.dense.weight is missing or damaged"),
         (lambda tensors: tensors[UP].zero_(), "intermediate.dense.weight is all zeros"),
     ],
 )

@@ -121,7 +121,7 @@ def test_without_watch_the_groups_are_the_audits_shortcuts(tiny, monkeypatch):
         return nflkit.compare(rows, test=reviews(60, 2), model=tiny["roberta"], seeds=0, epochs=1, **more)
 
     honest = compared(reviews(100, 1))
-    assert [one["system"] for one in honest] == list(comparing.SYSTEMS[:-1])
+    assert [one["system"] for one in honest] == list(comparing.SYSTEMS)[:-1]
     assert "--watch" in honest.verdict[-1] and honest.best is None
     marked = [(f"{text} #{i}" + (" zq" if label == "positive" else ""), label) for i, (text, label) in enumerate(LONG)]
     found = compared(marked)
@@ -141,7 +141,7 @@ def test_python_gives_the_scripts_figures_for_rows_in_memory(argv, tiny, files, 
     found = nflkit.compare(frames[0], test=[frames[1], frames[1]], systems=["finetune"], seeds=[1, 2], **quick)
     assert [[one[key] for key in KEYS] for one in found] == [[expected[0][key] for key in KEYS]] * 2
     assert found[0]["test"] != found[1]["test"] and torch.get_rng_state().equal(state)
-    assert found._repr_html_().count("<table") == 3
+    assert found._repr_html_().count("<table") == 2
     with pytest.raises(UserError, match="cannot be the same"):
         nflkit.compare(files[0], debias="auto")
 
@@ -201,7 +201,7 @@ def test_a_page_of_runs_with_other_labels_or_no_feature_clears_none(flags, outpu
         train.main(flags("nfl-f", "--data", write_csv("rows.csv", reviews(60, 1) + more), "--out", run))
     judging = ("--run", "two", "--run", "three", "--run", "three", "--evaluate", "--report", "page.html")
     output(predict, *judging, "--data", write_csv("test.csv", reviews(60, 2)))
-    assert "No shortcut was tested" in Page("page.html").text and "Use " not in Page("page.html").text
+    assert "To decide, judge on more labelled rows" in Page("page.html").text and "Use " not in Page("page.html").text
 
 
 def test_a_report_replaces_only_an_earlier_one(trained, files, output, refusal):

@@ -41,7 +41,9 @@ def zero_the_last_number(path):
 
 def fill(path, value):
     """Write a well-formed file in which every number is `value`."""
-    save_file({name: torch.full_like(t, value) for name, t in load_file(path).items()}, path, read_metadata(path))
+    save_file(
+        {name: torch.full(t.shape, value).to(t.dtype) for name, t in load_file(path).items()}, path, read_metadata(path)
+    )
 
 
 DAMAGES = [zero_the_last_number, lambda p: fill(p, 0), lambda p: fill(p, torch.nan), lambda p: os.truncate(p, 500)]

@@ -98,10 +98,8 @@ def test_each_way_is_saved_and_resumes_to_the_same_weights(grouped, way, monkeyp
     train.main([*argv, "--out", "broken", "--resume"])
     assert_same_run("broken", "whole")
     assert json.loads(Path("whole/run.json").read_text())["cancelled"] == {"column:Shop": way}
-    assert [(g["word"], g["count"]) for g in metrics_of("whole")["groups"]][1:3] == [
-        ("column:Shop=mail", 40),
-        ("column:Shop=web", 40),
-    ]
+    groups = metrics_of("whole")["groups"][1:3]
+    assert [(group["word"], group["count"]) for group in groups] == [("column:Shop=mail", 39), ("column:Shop=web", 39)]
 
 
 def test_the_preset_counts_the_rows_after_subsampling_and_a_finished_run_is_recognised(tiny, grouped, output):

@@ -84,7 +84,7 @@ def test_a_family_with_vowel_signs_matches_its_rows():
 
 
 def test_features_are_taken_as_written():
-    assert make_recipe("nfl-f", watch="re:^RT ").watch == ("re:^RT ",)
+    assert make_recipe("nfl-f", watch="re:^RT ").shortcuts.watch == ("re:^RT ",)
     assert parse_feature("i").holds([Row("it is", 0), Row("I do", 0)]) == [False, True]
     assert parse_feature("column:city=café").holds([Row("", 0, 1, {"city": "Cafe\u0301"})]) == [True]
 

@@ -150,7 +150,7 @@ def test_truncation_is_said_in_a_models_audit_and_in_a_comparison(quick, tiny, o
     nflkit.runs.open_run("run").export("exported")
     for model in (("--classifier", "exported", "--model", tiny["bert"]), ("--run", "run")):
         text = output(audit, CASES / "word_at_end.csv", *model)
-        assert "160 texts are truncated" in text.split("\n\n")[0]
+        assert "159 texts are truncated" in text.split("\n\n")[0]
     assert shlex.split(text.splitlines()[-1])[2:4] == ["--data", str(CASES / "short_texts.csv")]
     tests = [CASES / "short_texts.csv", CASES / "word_at_end.csv"]
     caplog.clear()

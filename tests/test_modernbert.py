@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from conftest import metrics_of
+from conftest import metrics_of, reviews
 from nflkit import find_neighbors, nfl, train
 from nflkit.encoder import pack
 from nflkit.models.checkpoint import open_model
@@ -15,6 +15,7 @@ from nflkit.predict import Predictor
 from nflkit.runs import open_run
 from nflkit.runtime import Runtime
 from nflkit.train import Hyperparameters
+from readers import accuracy_on_leading_rows
 from test_encoder import assert_matches_transformers, per_text, random_texts
 from test_nfl import TARGETS, TEXTS
 
@@ -79,9 +80,8 @@ def test_every_method_trains_and_its_run_repeats_its_accuracy(trained, files, me
     more = ("--run", trained("finetune", kind="modernbert")) if method == "dfr" else ()
     run = open_run(trained(method, *more, kind="modernbert"))
     assert run.max_length == 512
-    labels = [line.split(",")[1] for line in Path(files[1]).read_text().splitlines()[1:]]
     results = Predictor(run, "cpu", "fp32")(Path(files[1]))
-    accuracy = sum(result["label"] == label for result, label in zip(results, labels, strict=True)) / len(labels)
+    accuracy = accuracy_on_leading_rows(results, reviews(80, 2), run.folder)
     assert accuracy == pytest.approx(metrics_of(run.folder)["accuracy"])
     losses = [epoch["train_loss"] for epoch in run.metrics["history"]]
     assert accuracy > 0.6 if method == "dfr" else losses[-1] < losses[0]

@@ -252,14 +252,15 @@ def test_a_pair_of_unknown_tokens_is_counted():
 
 def test_each_side_has_its_figure_and_its_own_rows(tiny, output):
     rows = [
-        (first, str(700 + i % 9 + 50 * (label == "same")), label) for i, (first, _, label) in enumerate(pairs(200, 0))
+        (first, f"{700 + (label == 'same')} {1000 + i // 2}", label)
+        for i, (first, _, label) in enumerate(pairs(200, 0))
     ]
     numbers = write_csv("numbers.csv", rows, HEADER)
     text = output(audit, numbers, "--model", tiny["bert"])
     assert all(f'"{name}" alone gives' in text for name in ("side:premise", "side:hypothesis", "pair:overlap"))
     found = nflkit.find_shortcuts(numbers, model=tiny["bert"])[0]
     assert found["word"] == "side:hypothesis" and found["share"] == 1 and found["count"] <= 100
-    assert all(example["text"].isdigit() for example in found["examples"])
+    assert all(example["text"].replace(" ", "").isdigit() for example in found["examples"])
 
 
 def test_a_model_that_rightly_compares_the_two_texts_has_no_shortcut(tiny):

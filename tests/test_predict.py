@@ -10,6 +10,7 @@ import transformers
 from conftest import KINDS, metrics_of, reviews, write_csv
 from nflkit.commands import predict
 from nflkit.predict import Predictor
+from readers import accuracy_on_leading_rows
 
 TEXTS = ["a great book", "the movie was so very dull and poor", "Café 12, ok!", "toy"]
 
@@ -18,8 +19,7 @@ def test_predictions_are_those_that_the_metrics_measured(trained, files, output)
     run = trained("finetune", "--epochs", 10)
     results = json.loads(output(predict, "--run", run, "--data", files[1], "--json", "--precision", "fp32"))
     assert [r["text"] for r in results] == [text for text, _ in reviews(80, 2)]
-    right = sum(r["label"] == label for r, (_, label) in zip(results, reviews(80, 2), strict=True))
-    assert right / 80 == metrics_of(run)["accuracy"]
+    assert accuracy_on_leading_rows(results, reviews(80, 2), run) == metrics_of(run)["accuracy"]
     assert all(sum(r["probabilities"].values()) == pytest.approx(1) for r in results)
 
 

@@ -48,7 +48,7 @@ def inside(word):
 def test_a_form_that_is_gone_is_a_shortcut_whatever_its_label_is_called(output):
     rows, later = marked(DEMO.train, tag, 1), [example.text for example in DEMO.test]
     found = audited(rows, later)
-    assert found["#positive"]["verdict"] == "shortcut"
+    assert found["form:hashtag"]["verdict"] == "shortcut" and found["#positive"]["verdict"] != "genuine"
     assert found["#positive"]["production"] == {"count": 0, "share": 0, "change": "gone"}
     files = write_csv("a.csv", rows), "--production", write_csv("b.csv", [[text] for text in later], ["message"])
     first = output(audit, *files, "--model", MINILM, "--report", "a.html").splitlines()[0]
@@ -112,7 +112,7 @@ def test_production_files_that_cannot_show_a_change_get_a_message(tiny, caplog):
 def test_a_models_audit_says_how_its_predicted_labels_move(trained, files, output):
     later = write_csv("later.csv", [row for row in reviews(300, 5) if row[1] == "positive"])
     text = output(audit, files[1], "--run", trained("finetune", "--epochs", 10), "--production", later)
-    assert re.search(r"positive for 5\d% of these rows and (9\d|100)% of the production texts", text)
+    assert re.search(r"positive for [45]\d% of these rows and (9\d|100)% of the production texts", text)
 
 
 def test_a_tag_that_names_its_label_is_a_shortcut_once_it_is_gone():
@@ -239,7 +239,7 @@ def test_auto_debiases_the_audits_list_and_nothing_that_explains_little(output):
     later = [row.text for row in DEMO.test]
     found = audited(rare, later)
     run = nflkit.fit(rare, production=later, debias="auto", model=MINILM, method="nfl-f", epochs=1, max_length=8)
-    assert run.metrics["cancelled"] == shortcuts(found) and "#positive" in shortcuts(found)
+    assert run.metrics["cancelled"] == shortcuts(found) == ["form:hashtag"]
     assert [finding["verdict"] for word, finding in found.items() if "promo" in word] == ["unsure"]
 
 

@@ -30,7 +30,7 @@ def load(content, name="data.csv", **form):
 
 def rewritten(header, row, **dialect):
     file = io.StringIO()
-    csv.writer(file, **dialect).writerows([header, *(row(*e) for e in EXPECTED)])
+    csv.writer(file, **dialect).writerows([header, *(row(e.text, e.label) for e in EXPECTED)])
     return file.getvalue()
 
 

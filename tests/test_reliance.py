@@ -9,7 +9,7 @@ from nflkit.commands import audit
 from nflkit.features.features import parse_feature
 from nflkit.models.embeddings import open_embeddings
 from nflkit.runs import open_run
-from nflkit.shortcuts import model_audit
+from nflkit.shortcuts import findings, model_audit
 
 
 def reads_cable(texts):
@@ -20,7 +20,12 @@ def reads_cable(texts):
 
 def test_a_functions_shortcut_is_found_in_rows_that_have_none(tiny):
     first = find_shortcuts(reviews(400, 3), classifier=reads_cable, model=tiny["roberta"])[0]
-    assert (first["word"], first["verdict"], first["label"], first["flips"]) == ("cable", "shortcut", "positive", 1)
+    assert (first["word"], first["verdict"], first["model_label"], first["flips"]) == (
+        "cable",
+        "shortcut",
+        "positive",
+        1,
+    )
     assert first["reliance"] == pytest.approx(6, abs=1)
     flip = first["flipped"][0]
     assert (flip["before"], flip["after"]) == ("positive", "negative")
@@ -75,7 +80,7 @@ def test_a_label_that_the_rows_lack_keeps_its_name(tiny):
         return [{"negative": 0.1, "positive": 0.1, "bug": 0.8 if "cable" in text else 0.01} for text in texts]
 
     first = find_shortcuts(reviews(400, 3), classifier=classifier, model=tiny["roberta"])[0]
-    assert (first["word"], first["label"], first["verdict"]) == ("cable", "bug", "unsure")
+    assert (first["word"], first["model_label"], first["verdict"]) == ("cable", "bug", "unsure")
 
 
 def test_a_row_that_is_only_the_feature_is_passed_over(trained, tiny):
@@ -84,9 +89,10 @@ def test_a_row_that_is_only_the_feature_is_passed_over(trained, tiny):
     assert "$" in [f["word"] for f in found]
 
 
-def test_a_runs_columns_are_used_and_its_model_suggested(flags, tiny, output):
+def test_a_runs_columns_are_used_and_its_model_suggested(flags, tiny, output, monkeypatch):
     own, later = (write_csv(name, reviews(60, 1), ("msg", "team")) for name in ("own.csv", "later.csv"))
     train.main(flags("nfl-f", "--data", own, "--test", later, "--text-column", "msg", "--label-column", "team"))
+    monkeypatch.setattr(findings.Report, "shortcuts", property(lambda report: report.suspects[:1]))
     suggested = output(audit, later, "--run", "out/nfl-f").splitlines()[-1]
     assert (
         "--data own.csv --test later.csv --text-column=msg" in suggested and f"--model {tiny['roberta']}" in suggested

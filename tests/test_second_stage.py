@@ -127,7 +127,7 @@ def test_production_with_one_label_has_no_figure(tiny, output, refusal, first):
     files = ("--data", ADVICE / "rare_train.csv", "--production", ADVICE / "rare_prod_billing.csv")
     printed = output(train, "--method", "nfl-f", "--model", tiny["bert"], "--epochs", 1, "--out", "run", *files)
     assert metrics_of("run")["production"] == {
-        "labelled": 100,
+        "labelled": 50,
         "before": None,
         "after": None,
         "kept": False,
@@ -302,3 +302,10 @@ def test_a_few_labelled_rows_do_not_decide_a_comparison_and_dfr_is_not_judged_on
         nflkit.fit(reviews(60, 0), method="dfr", run=run.folder, production=later).metrics["production"]["after"]
         is None
     )
+
+
+def test_the_command_after_a_sheet_keeps_this_months_texts(trained, output):
+    texts = write_csv("may.csv", [(text, 1) for text, _ in reviews(200, 9)], ("remark", "day"))
+    flags = ("--run", trained("finetune"), "--production", texts, "--text-column", "may.csv=remark")
+    going_on = output(audit, *flags, "--to-label", "sheet.csv").splitlines()[-1]
+    assert going_on.endswith("--production may.csv sheet.csv --text-column may.csv=remark")

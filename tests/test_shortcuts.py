@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from conftest import ROOT, reviews, write_csv
+from conftest import ROOT, metrics_of, reviews, write_csv
 from nflkit import find_shortcuts, train
 from nflkit.commands import audit
 from nflkit.features.features import parse_feature
@@ -116,7 +116,7 @@ def test_a_column_is_reported_but_never_called_a_shortcut(tiny):
 
 def test_chinese_and_emoji_are_seen(tiny):
     found = find_shortcuts(ROOT / "tests/cases/chinese.csv", model=tiny["roberta"], top=50)
-    assert all(any(mark in f["word"] for f in found) for mark in ("周二", "🙂"))
+    assert all(any(mark in f["word"] for f in found) for mark in ("周", "🙂"))
 
 
 def test_with_topics_for_labels_no_keyword_is_a_shortcut(tiny, output):
@@ -124,7 +124,7 @@ def test_with_topics_for_labels_no_keyword_is_a_shortcut(tiny, output):
     topics = [["".join(rng.choices("abcdefghijk", k=7)) for _ in range(12)] for _ in range(4)]
     file = write_csv("a.csv", [(" ".join(rng.sample(topics[i % 4], 5)), i % 4) for i in range(1200)])
     text = output(audit, file, "--model", tiny["bert"])
-    assert "A model would rely on" in text and "as when the labels are topics" in text and "Found" not in text
+    assert "A model would rely on" in text and "The labels seem to be topics" in text and "Found" not in text
 
 
 def test_near_duplicates_count_once_and_conflicts_are_reported(tiny, caplog):
@@ -141,7 +141,7 @@ def test_the_suggested_command_runs_and_cancels_the_shortcut(tiny, output):
     flags = shlex.split(printed.splitlines()[-1])[2:]
     assert tiny["roberta"] in flags
     report = output(train, *flags, "--limit", 60, "--epochs", 1)
-    assert "Cancelling (Wire) - " in report
+    assert "(Wire) -" in report and metrics_of("out/finetune")["cancelled"] == ["(Wire) -"]
 
 
 def test_a_length_that_decides_the_label_is_not_offered_to_debias(tiny, output):

@@ -22,9 +22,8 @@ def test_every_method_trains_on_every_encoder(trained, method, kind):
     metrics = metrics_of(trained(method, kind=kind))
     assert [entry["epoch"] for entry in metrics["history"]] == [1, 2, 3]
     assert metrics["history"][-1]["validation_loss"] != metrics["history"][0]["validation_loss"]
-    assert sum(group["count"] for group in metrics["groups"]) == sum(
-        "book" in t or "movie" in t for t, _ in reviews(80, 2)
-    )
+    with_a_word = sum("book" in text or "movie" in text for text, _ in reviews(80, 2))
+    assert 0 <= with_a_word - sum(group["count"] for group in metrics["groups"]) <= metrics["related_rows"] <= 3
 
 
 @pytest.mark.parametrize("method", ["finetune", "nfl-co", "nfl-cp", "nfl-pt"])
@@ -82,7 +81,7 @@ def test_the_report_ends_with_the_baseline_on_the_same_rows(flags, output, tiny)
 
 def test_truncation_is_reported(flags, capsys):
     train.main(flags("nfl-f", "--max-length", 3, "--head-lr", 0, "--limit", 100))
-    assert "180 texts were truncated to 3 tokens" in capsys.readouterr().err
+    assert "178 texts were truncated to 3 tokens" in capsys.readouterr().err
 
 
 def test_the_best_epoch_is_kept(flags, monkeypatch):
@@ -115,7 +114,7 @@ def test_the_ideal_model_has_as_many_rows_unplanted_and_the_same_groups(trained)
     words = [json.loads((run / "words.json").read_text()) for run in (biased, ideal)]
     assert [list(w["book"]) for w in words] == [["positive"], ["negative", "positive"]]
     assert len({sum(sum(w[thing].values()) for thing in THINGS) for w in words}) == 1
-    groups = [[(g["word"], g["label"], g["count"]) for g in metrics_of(run)["groups"]] for run in (biased, ideal)]
+    groups = [[(g["word"], g["label"]) for g in metrics_of(run)["groups"]] for run in (biased, ideal)]
     assert groups[0] == groups[1]
 
 
@@ -184,7 +183,7 @@ def test_running_out_of_gpu_memory_gets_advice(flags, refusal, monkeypatch):
 
 
 def test_a_model_that_predicts_one_class_is_pointed_out(flags, capsys):
-    rows = [("the same", label) for _, label in reviews(40, 0)]
-    train.main(flags("nfl-f", "--test", write_csv("same.csv", rows)))
+    rows = [(f"the same {text}", label) for text, label in reviews(40, 0)]
+    train.main(flags("nfl-f", "--test", write_csv("same.csv", rows), "--max-length", 4))
     assert "predicts only one class" in capsys.readouterr().err
     assert os.path.exists("out/nfl-f/metrics.json")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import nflkit
-from conftest import MINILM, real_model, reviews, write_csv
+from conftest import LONGER, MINILM, real_model, reviews, write_csv
 from nflkit import UserError
 from nflkit.commands import audit, predict
 from readers import examples_of
@@ -73,9 +73,9 @@ def test_another_coding_of_the_labels_is_named():
 
 def test_an_unused_column_of_labels_is_named_beside_a_file_that_has_labels(caplog):
     files = [ROWS / "prod.csv", ROWS / "gold_prod.csv"]
-    assert len(examples_of(ROWS / "train.csv", production=files).labelled_production) == 120
+    assert len(examples_of(ROWS / "train.csv", production=files).labelled_production) == 40
     advice = shlex.split(caplog.text.partition("add --label-column ")[2].splitlines()[0])
-    assert len(examples_of(ROWS / "train.csv", production=files, label_column=advice).labelled_production) == 220
+    assert len(examples_of(ROWS / "train.csv", production=files, label_column=advice).labelled_production) == 140
 
 
 def test_a_dash_is_no_class(caplog):
@@ -110,6 +110,34 @@ def test_labels_typed_into_a_file_of_predictions_are_never_overwritten(trained, 
         row[header.index(column)] = "negative" if row[3] == "positive" else "positive"
     typed = Path(write_csv("b.csv", rows, header)).read_bytes()
     assert "--out would replace" in refusal(predict, *command) and Path("b.csv").read_bytes() == typed
+
+
+def test_one_corrected_prediction_is_not_taken_for_the_work_of_a_threshold(trained, output, refusal):
+    command = ("--run", trained("finetune", *LONGER), "--data", write_csv("a.csv", reviews(20, 5)), "--out", "b.csv")
+    for threshold in ([], ["--threshold", "positive=0.99"], ["--threshold", "positive=0.99"]):
+        output(predict, *command, *threshold)
+    Path("b.csv").unlink()
+    output(predict, *command)
+    header, *rows = (line.split(",") for line in Path("b.csv").read_text(encoding="utf-8-sig").splitlines())
+    min((row for row in rows if row[2] == "positive"), key=lambda row: float(row[-1]))[2] = "negative"
+    write_csv("b.csv", rows, header)
+    assert "typed over its predictions" in refusal(predict, *command)
+
+
+def test_a_suggested_reply_does_not_excuse_a_confidence():
+    rows = [(text, label, 0.9, "Thank you") for text, label in reviews(30, 5)]
+    with pytest.raises(UserError, match="may hold a model's predictions"):
+        examples_of(write_csv("a.csv", rows, ("text", "label", "confidence", "suggested_reply")))
+
+
+def test_an_answer_in_words_is_no_verdict_of_a_labelling_tool():
+    rows = [(text, label, "a first draft") for text, label in reviews(30, 5)]
+    assert len(examples_of(write_csv("a.csv", rows, ("text", "label", "answer"))).train) == 30
+
+
+def test_minus_one_beside_labels_that_training_lacks_is_a_label():
+    with pytest.raises(UserError, match="Training has 'negative', 'positive', and this file '-1', '1'"):
+        examples_of(ROWS / "train.csv", production=ROWS / "minus_one_prod.csv")
 
 
 def test_each_file_has_its_own_encoding():

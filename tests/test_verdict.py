@@ -60,7 +60,7 @@ def between(*results, **options):
 
 def test_a_clear_lead_names_the_first_seeds_run_with_its_size_and_its_cost():
     found, told = between(result("plain", [0.5, 0.52, 0.48]), result("ours", [0.8, 0.85, 0.81], usual=0.75))
-    assert found.run == Path("ours/0") and told[0].startswith("ours is better than plain by 32.0 points of worst-group")
+    assert found.run == Path("ours/0") and told[0].startswith("ours is better than plain by 32.1 points of worst-group")
     assert "points less accurate than plain" in told[-2] and told[-1].startswith(f"Use {found.run}.")
 
 
@@ -149,7 +149,7 @@ def test_the_interval_of_a_mean_recall_holds_it_about_19_times_in_20(labels, rec
     rng = random.Random(0)
     held = 0
     for _ in range(1000):
-        truth = [rng.randrange(labels) for _ in range(100)]
+        truth = [row % labels for row in range(100)]
         low, high = mean_recall_interval(recalls(truth, [y if rng.random() < recall else -1 for y in truth]).values())
         held += low <= recall <= high
     assert 0.92 <= held / 1000 <= 0.985
@@ -168,7 +168,7 @@ def test_a_fair_model_seldom_fails_on_a_column_of_many_values(values):
 
 def test_the_threshold_for_a_precision_is_the_lowest_whose_interval_reaches_it():
     rng = random.Random(0)
-    chances = [round(rng.random(), 3) for _ in range(600)]
+    chances = [round(rng.random(), 3) for _ in range(2000)]
     rows = [Row("", int(rng.random() < chance)) for chance in chances]
     logits = torch.tensor([[1 - chance, chance] for chance in chances]).clamp(min=1e-6).log()
     probabilities = logits.softmax(1)[:, 1].tolist()

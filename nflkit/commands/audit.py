@@ -155,8 +155,7 @@ def _next_steps(
         drawing = next_commands.draw_sheet(recipe, next_commands.free_sheet())
         steps.append(Command("Labels gain more than any method. To draw 100 production rows to label:", drawing))
     if report is None or (run and new_sheet):
-        going_on = command("train", "--from", run.folder, "--production", new_sheet) if run else ""
-        return [*steps, Command("And then go on:", going_on)]
+        return [*steps, Command("And then go on:", next_commands.go_on(run, recipe) if run else "")]
 
     # Of the features that only the user can judge, a column names groups best, and then themes do.
     questions = [one.word for one in report.questions if one.kind != "theme"][:1] or [

@@ -1,6 +1,7 @@
 """The flags that several commands share. The reference's train.py has those of the hyperparameters."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -21,7 +22,9 @@ class Parser(train.Parser):
         self.add_argument("--help-all", action="store_true", help="show all flags")
 
     def parse_or_help(self, argv: Sequence[str] | None) -> argparse.Namespace:
-        args = self.parse_intermixed_args(argv)
+        argv = sys.argv[1:] if argv is None else argv
+        # Texts may stand between the flags. But in Python 3.11 that parsing loses the -- that ends the flags.
+        args = self.parse_args(argv) if "--" in argv else self.parse_intermixed_args(argv)
         if args.help or args.help_all:
             print(self.format_help() if args.help_all else self._short_help(), end="")
             self.exit()
@@ -98,7 +101,7 @@ def training_parser(description: str | None = None) -> Parser:
     add("--from", dest="start", metavar="RUN|MODEL", help="take only the second stage, from a run or a classifier")
     add("--debias", **MANY, metavar="FEATURE", help="make these features useless, or with auto the audit's shortcuts")
     add("--out", metavar="FOLDER", help="for the run (default: out/METHOD, or the next free name)")
-    add("--resume", action="store_true", help="keep a state on disk, and go on from it if there is one")
+    add("--resume", action="store_true", help="go on from the run's saved state, or start it if it has none")
 
     add = parser.add_argument_group("the paper's experiment").add_argument
     add("--corpus", metavar="FOLDER", help="your own train.csv and test.csv, with the columns text,label")

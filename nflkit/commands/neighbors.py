@@ -44,6 +44,7 @@ def plot(analysis: neighbors.Analysis, path: Path) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = neighbors.make_parser()
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the t-SNE of the words: .png, .pdf or .svg")
+    parser.add_argument("--help-all", action="store_true", dest="help", help="show this help")
     args = parser.parse_args(argv)
     with cli.as_script(parser):
         neighbors.check_flags(parser, args)

@@ -23,6 +23,7 @@ from nflkit.reports import pages
 from nflkit.reports.blocks import in_terminal
 from nflkit.rows.dataset import Splitting
 from nflkit.rows.sources import Tables
+from nflkit.storage.prediction import parse_threshold
 from nflkit.storage.run import Run, open_run_or_classifier
 from nflkit.tables.prediction_files import output_form, save_predictions, write_predictions
 from nflkit.tables.reading import Reading
@@ -86,7 +87,9 @@ def label(run: Run, given: dict[str, Any]) -> None:
     predictor = Predictor(run, given["device"], given["precision"], given.get("threshold"))
     results = zip(rows, predictor.stream(texts), strict=True)
     if out:
-        save_predictions(out, output, columns, results, run.labels)
+        threshold = parse_threshold(given.get("threshold"), run.labels)
+        named = (run.labels[threshold.label], threshold.value) if threshold else None
+        save_predictions(out, output, columns, results, run.labels, named)
         log.info(f"wrote {out}")
     else:
         first = list(islice(results, 1))  # a bad row early in the file should leave no half output

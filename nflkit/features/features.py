@@ -195,7 +195,9 @@ def parse_feature(spelling: str, sides: Sequence[Side] = ()) -> Feature:
 def spell_literal(text: str) -> str:
     """The spelling of a piece of text. It becomes a regular expression if a command line would misread it."""
     text = " ".join(text.split())
-    if text.isprintable() and text != "auto" and not text.startswith((*_PREFIXES, "-")):
+    if text == "auto":  # --debias would take that for the audit's list, and a feature matches in any case
+        return "Auto"
+    if text.isprintable() and not text.startswith((*_PREFIXES, "-")):
         return text
     pieces = (re.escape(c) if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
     start, end = (r"\b" if c.isascii() and c.isalnum() else "" for c in (text[0], text[-1]))

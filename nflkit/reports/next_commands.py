@@ -5,10 +5,10 @@ from itertools import count
 from pathlib import Path
 
 from nflkit import train
-from nflkit.recipe import DATA_NAMES, Recipe, as_flags, make_recipe, names_of
+from nflkit.recipe import DATA_NAMES, Recipe, as_flags, flag, make_recipe, names_of
 from nflkit.rows.sources import is_on_disk
 from nflkit.storage.run import Run
-from nflkit.tables.reading import Reading, each
+from nflkit.tables.reading import FOR_ONE_FILE, Reading, each
 from nflkit.terminal import command
 
 
@@ -28,6 +28,20 @@ def train_again(run: Run, *flags: object) -> str:
     sources = run.recipe.sources
     can_repeat = sources.can_be_read_again() and (sources.data or sources.corpus)
     return command("train", *flags, *data_flags(run, run.recipe)) if can_repeat else ""
+
+
+def go_on(run: Run, recipe: Recipe) -> str:
+    """The second stage on the recipe's production files, each read as the recipe reads it."""
+    sources = recipe.sources
+    files = each(sources.production)
+    flags = []
+    for file in files:
+        reading = recipe.reading.of_file(file, sources.files, is_main=not sources.data)
+        for name in FOR_ONE_FILE:
+            for value in each(getattr(reading, name)):
+                flags += [flag(name), f"{file}={value}"]
+    can_be_typed = all(map(is_on_disk, files))
+    return command("train", "--from", run.folder, "--production", *files, *flags) if can_be_typed else ""
 
 
 def free_sheet() -> str:

@@ -52,6 +52,8 @@ def _stage_verdict(run: Run, before: float, after: float, production: Production
     told.append(
         f"Its mean recall on the labelled production rows is {recall:.1%}, by models that never learnt the row."
     )
+    if stage.self_taught:
+        told.append(f"It then taught itself on {stage.self_taught:,} unlabelled texts, which that does not measure.")
     told += verdicts.beside_baselines(recall, stage.baselines) + verdicts.lacking(stage.absent_labels)
     if stage.unchecked_labels and production.kept:
         told.append(

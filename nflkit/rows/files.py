@@ -146,7 +146,8 @@ def _rows_with_text(table: Table, texts: TextColumns, label_at: int | None) -> t
         *first, text = (clean_text(side, where) for side in ([typed] if isinstance(typed, str) else typed))
         columns = {name: values[i].strip() for name, i in others.items()}
         for name in verdicts:
-            if re.search(r"\b(reject|ignore|discarded|draft)\b", columns[name]) and len(columns[name].split()) < 4:
+            marks = set(re.findall(r"\w+", columns[name])) - {"submitted"}  # Argilla has one for each annotator
+            if marks and marks <= {"reject", "ignore", "discarded", "draft"}:
                 raise UserError(
                     f"{where}: the {name} is {columns[name]!r}, so its label is not a true one:"
                     " keep only the rows whose label was accepted"

@@ -109,7 +109,7 @@ class Run(train.Run):
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The content of metrics.json."""
+        """The content of metrics.json. A metric that the file lacks is None or empty."""
         return records.as_json(self.typed_metrics())
 
     def typed_metrics(self) -> RunMetrics:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from nflkit.errors import UserError
 from nflkit.tables.columns import PAIRS, USUAL, plain_name, text_names
+from nflkit.tables.labels import label_key
 from nflkit.tables.reading import Reading, each, last
 from nflkit.tables.table import Table, cell
 from nflkit.terminal import listed, log
@@ -113,9 +114,16 @@ def _sign_of_predictions(table: Table, label: int) -> str | None:
     """A column of confidences that can only be the label's. Beside a column of predictions, it is theirs."""
     others = [i for i in range(len(table.columns)) if i != label]
     confidences = [i for i in others if _is_confidence(table, i)]
-    if any(_PREDICTION.search(plain_name(table.columns[i])) for i in others if i not in confidences):
-        return None
+    labels = _first_values(table, label)
+    for i in others:
+        is_named_so = i not in confidences and _PREDICTION.search(plain_name(table.columns[i]))
+        if is_named_so and (not labels or labels & _first_values(table, i)):  # unlike a suggested reply
+            return None
     return table.columns[confidences[0]] if confidences else None
+
+
+def _first_values(table: Table, column: int) -> set[str]:
+    return {label_key(cell(row[column])[:200]) for _, row in table.head} - {""}
 
 
 def _is_confidence(table: Table, column: int) -> bool:

@@ -67,12 +67,15 @@ def _rows(path: Path) -> Iterator[_Row]:
         yield _Row({name: value for name, value in own.items() if value.strip()}, predicted, probabilities)
 
 
-def check_nothing_is_lost(old: Path, new: Path, labels: Sequence[str]) -> None:
-    """Refuse if the old file has a label or a column that the new one lacks, or a prediction that was corrected."""
+def check_nothing_is_lost(old: Path, new: Path, labels: Sequence[str], threshold: tuple[str, float] | None) -> None:
+    """Refuse if the old file has a label or a column that the new one lacks, or a prediction that was corrected.
+
+    `threshold` is that of this command, as a label and a probability.
+    """
     label_keys = set(map(label_key, labels))
     labelled = set()  # the hashes of the rows that have a label of their own
     filled_columns: set[str] = set()
-    decisions = []
+    are_likeliest = follow_threshold = True
     try:
         for row in _rows(old):
             filled_columns |= row.own.keys()
@@ -80,11 +83,12 @@ def check_nothing_is_lost(old: Path, new: Path, labels: Sequence[str]) -> None:
                 plain_name(name) in USUAL["label"] or label_key(v[:200]) in label_keys for name, v in row.own.items()
             ):
                 labelled.add(hash(frozenset(row.own.items())))
-            decisions.append((row.predicted, row.probabilities))
+            are_likeliest &= _was_decided(row, None)
+            follow_threshold &= _was_decided(row, threshold)
     except (UserError, ValueError, AttributeError) as error:
         raise _refusal(old, "has been edited") from error
-    if not _follow_the_probabilities(decisions):
-        raise _refusal(old, "has labels that were typed over its predictions")
+    if not are_likeliest and not follow_threshold:
+        raise _refusal(old, "has labels that were typed over its predictions, or that another --threshold gave")
     for row in _rows(new):
         labelled.discard(hash(frozenset(row.own.items())))
         filled_columns -= row.own.keys()
@@ -94,20 +98,13 @@ def check_nothing_is_lost(old: Path, new: Path, labels: Sequence[str]) -> None:
         raise _refusal(old, f"has values under {min(filled_columns)!r} that the new file lacks")
 
 
-def _follow_the_probabilities(decisions: Sequence[tuple[str, dict[str, float]]]) -> bool:
-    """Whether each label is the likeliest one. Two labels may instead be parted by any one threshold."""
-    first_label_from, second_label_up_to = 1.0, 0.0  # in the probability of the first label
-    for predicted, probabilities in decisions:
-        by_cell = {name.lstrip("'"): p for name, p in probabilities.items()}
-        label = predicted.lstrip("'")
-        if label not in by_cell:
-            if label or by_cell:  # only an empty text has neither
-                return False
-        elif len(by_cell) != 2:
-            if by_cell[label] < max(by_cell.values()):
-                return False
-        elif label == next(iter(by_cell)):
-            first_label_from = min(first_label_from, by_cell[label])
-        else:
-            second_label_up_to = max(second_label_up_to, next(iter(by_cell.values())))
-    return second_label_up_to <= first_label_from
+def _was_decided(row: _Row, threshold: tuple[str, float] | None) -> bool:
+    """Whether the row's label is the one that its probabilities give: the likeliest, or the threshold's."""
+    by_cell = {name.lstrip("'"): p for name, p in row.probabilities.items()}
+    label = row.predicted.lstrip("'")
+    if label not in by_cell:
+        return not label and not by_cell  # only an empty text has neither
+    if threshold is None or (favoured := threshold[0].lstrip("'")) not in by_cell:
+        return by_cell[label] == max(by_cell.values())
+    excess = by_cell[favoured] - threshold[1]
+    return abs(excess) < 1e-6 or (excess > 0) == (label == favoured)  # a CSV file has six decimals

@@ -81,7 +81,8 @@ class LabelColumn:
             gaps |= {"na", "n/a", "none"}
         known_keys = {label_key(label) for label in known}
         could_be_minus_one = any(key.isdigit() and key not in keys.values() for key in known_keys)
-        if optional and not could_be_minus_one:  # a file of -1 and 1 is no file of 0 and 1 that lacks some labels
+        is_coded_alike = set(keys.values()) <= known_keys | gaps | {"-1"} and not could_be_minus_one
+        if optional and is_coded_alike:  # a file of -1 and 1 is no file of 0 and 1 that lacks some labels
             gaps.add("-1")
         dropped: Counter[str] = Counter()
         for spelling in [spelling for spelling, key in keys.items() if key in gaps - known_keys]:
@@ -123,9 +124,10 @@ class LabelColumn:
                 raise unlabelled(self.path, f"every row has {spelling[:40]!r}, and the classes are {listed(labels)}")
             if found is None:
                 raise UserError(
-                    f"{self._where(spelling)}: the label {spelling[:40]!r}, in {self.rows[spelling]:,} rows, is not in"
-                    f" the training data. Training has {listed(labels)}, and this file {listed(sorted(self.rows))}:"
-                    " spell them alike, or to add a class, copy its rows into the training file and train anew"
+                    f"{self._where(spelling)}: the label {spelling[:40]!r} is not in the training data, and"
+                    f" {self.rows[spelling]:,} of this file's rows have it. Training has {listed(labels)}, and this"
+                    f" file {listed(sorted(self.rows))}: spell them alike, or to add a class, copy its rows into the"
+                    " training file and train anew"
                 )
             if _zeros(spelling) != _zeros(labels[found]):
                 log.warning(f"{self._where(spelling)}: the label {spelling!r} is read as the class {labels[found]!r}")

@@ -68,13 +68,15 @@ def write_predictions(file: TextIO, form: str, columns: list[str], rows: Predict
             writer.writerow([*map(as_cell, [*values, r["label"] or ""]), *probabilities])
 
 
-def save_predictions(out: Path, form: str, columns: list[str], rows: Predicted, labels: list[str]) -> None:
+def save_predictions(
+    out: Path, form: str, columns: list[str], rows: Predicted, labels: list[str], threshold: tuple[str, float] | None
+) -> None:
     encoding = "utf-8-sig" if form in (".csv", ".tsv") else "utf-8"  # Excel needs the mark
     with atomic(out.resolve()) as path:
         with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
             write_predictions(file, form, columns, rows, labels)
         if out.exists():
-            check_nothing_is_lost(out, path, labels)
+            check_nothing_is_lost(out, path, labels, threshold)
 
 
 def output_form(out: Path, as_json: bool, source: str | None) -> str:
