@@ -5,10 +5,10 @@ from dataclasses import replace
 from nflkit.keywords import given_flags
 from nflkit.recipe import make_recipe, part_of
 from nflkit.rows import files, roles
-from nflkit.rows.dataset import Earlier, load_dataset
+from nflkit.rows.dataset import Earlier, Splitting, load_dataset
 from nflkit.rows.planting import parse_plants
 from nflkit.rows.relation import unrelated
-from nflkit.rows.sources import Tables
+from nflkit.rows.sources import Sources, Tables
 from nflkit.runs import open_run
 from nflkit.tables.reading import Reading
 from nflkit.tables.table import Table, open_table

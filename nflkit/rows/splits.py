@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nflkit import data
+from nflkit.rows.copies import hash_of
 from nflkit.rows.relation import keys_of
 from nflkit.rows.row import Row
 
@@ -44,7 +45,9 @@ def draw(rows: Sequence[Row], share: float, seed: int, purpose: str) -> Split:
             change += (abs(missing - count) - abs(missing)) / wanted[label]
         return change < 0
 
-    order = data.shuffled(sizes, seed, purpose)
+    # A group's turn depends on its own first text, so more rows or more files leave most of a split as it was.
+    turn = {row.group: hash_of(f"{seed} {purpose} {row.first} {row.text}") for row in reversed(rows)}
+    order = sorted(sizes, key=turn.__getitem__)
     for group in order:
         if brings_nearer(group):
             take(group)
