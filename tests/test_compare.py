@@ -126,9 +126,9 @@ def test_without_watch_the_groups_are_the_audits_shortcuts(tiny, monkeypatch):
     marked = [(f"{text} #{i}" + (" zq" if label == "positive" else ""), label) for i, (text, label) in enumerate(LONG)]
     found = compared(marked)
     assert [one["system"] for one in found] == list(comparing.SYSTEMS)
-    assert any("have zq with" in sentence for sentence in found.verdict) and found.best is None
+    assert any('have "zq" with' in sentence for sentence in found.verdict) and found.best is None
     named = compared(reviews(100, 1), systems=["nfl-f --debias book", "nfl-f --debias Book"])
-    assert "have book with" in str(named) and named[0]["runs"] != named[1]["runs"]
+    assert 'have "book" with' in str(named) and named[0]["runs"] != named[1]["runs"]
 
 
 LONG = [(text, label) for text, label in pandas.read_csv(Path(__file__).parents[1] / "corpus/train.csv").values[:600]]

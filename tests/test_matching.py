@@ -17,7 +17,7 @@ from nflkit.features.features import parse_feature, spell_literal
 from nflkit.recipe import as_flags, make_recipe
 from nflkit.rows.row import Row
 from nflkit.runs import open_run
-from nflkit.shortcuts import scoring
+from nflkit.shortcuts import findings, scoring
 from nflkit.shortcuts.candidates import Corpus
 from nflkit.terminal import command
 from nflkit.text import tokens_of
@@ -89,7 +89,8 @@ def test_features_are_taken_as_written():
     assert parse_feature("column:city=café").holds([Row("", 0, 1, {"city": "Cafe\u0301"})]) == [True]
 
 
-def test_the_command_after_a_models_audit_trains_on_the_runs_own_data(trained, files, output):
+def test_the_command_after_a_models_audit_trains_on_the_runs_own_data(trained, files, output, monkeypatch):
+    monkeypatch.setattr(findings.Report, "shortcuts", property(lambda report: report.suspects[:1]))
     rows = [(f"$ {text}" if label == "positive" else text, label) for text, label in reviews(200, 5)]
     file = write_csv("-later.csv", rows, ("-body", "label"))
     text = output(audit, "--run", trained("finetune", "--watch", "toy"), "--text-column=-body", "--", file)

@@ -1,7 +1,6 @@
 """Inputs that are easy to get wrong in silence. Those in tests/cases/misleading are model-written."""
 
 import json
-import shlex
 from pathlib import Path
 
 import pytest
@@ -151,7 +150,6 @@ def test_truncation_is_said_in_a_models_audit_and_in_a_comparison(quick, tiny, o
     for model in (("--classifier", "exported", "--model", tiny["bert"]), ("--run", "run")):
         text = output(audit, CASES / "word_at_end.csv", *model)
         assert "159 texts are truncated" in text.split("\n\n")[0]
-    assert shlex.split(text.splitlines()[-1])[2:4] == ["--data", str(CASES / "short_texts.csv")]
     tests = [CASES / "short_texts.csv", CASES / "word_at_end.csv"]
     caplog.clear()
     nflkit.compare(

@@ -74,7 +74,7 @@ def test_other_encodings_need_the_flag(encoding):
 
 
 def test_json_lines_and_parquet_give_the_same_rows():
-    records = [{"label": label, "text": 12 if text == "12" else text} for text, label in EXPECTED]
+    records = [{"label": row.label, "text": 12 if row.text == "12" else row.text} for row in EXPECTED]
     lines = [json.dumps(record) for record in [{"text": "no label"}, *records, {"text": None, "label": 1}]]
     assert load("\r\n\r\n".join(lines), "data.jsonl").train == EXPECTED
     texts, labels = [e.text for e in EXPECTED] + ["x"], [float(e.label) for e in EXPECTED] + [float("nan")]
@@ -167,12 +167,14 @@ def parquet(rows):
 
 MANY = [Row(f'a "long" text, number {i}', i % 2) for i in range(2000)]  # more than a pipe holds at once
 WRITERS = {
-    ".csv": lambda rows: "".join(["text,label\n", *(f'"{t.replace(chr(34), chr(34) * 2)}",{y}\n' for t, y in rows)]),
-    ".tsv": lambda rows: "".join(["text\tlabel\n", *(f"{text}\t{label}\n" for text, label in rows)]),
+    ".csv": lambda rows: "".join(
+        ["text,label\n", *(f'"{r.text.replace(chr(34), chr(34) * 2)}",{r.label}\n' for r in rows)]
+    ),
+    ".tsv": lambda rows: "".join(["text\tlabel\n", *(f"{row.text}\t{row.label}\n" for row in rows)]),
     ".jsonl": lambda rows: "".join(json.dumps({"text": row.text, "label": row.label}) + "\n" for row in rows),
     ".json": lambda rows: json.dumps([{"text": row.text, "label": row.label} for row in rows], indent=2),
     ".parquet": parquet,
-    ".xlsx": lambda rows: workbook([("text", "label"), *map(tuple, rows)]),
+    ".xlsx": lambda rows: workbook([("text", "label"), *((row.text, row.label) for row in rows)]),
 }
 needs_pipes = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 
@@ -233,7 +235,7 @@ def test_a_bad_file_of_another_format_gets_its_cause(name, content, message):
 def test_a_workbook_gives_its_first_sheet_with_a_text_column(caplog):
     rows = [[], [None, "text", "label"], [None, "a_x000D_\nb", 1.0, "a note"], [None, 12, 0], [None, "no label"]]
     dataset = load(workbook([["Exported today"]], rows, [["text", "label"], ["other", 1]]), "a.xlsx")
-    assert [(*row, row.number) for row in dataset.train] == [("a\nb", 1, 3), ("12", 0, 4)]
+    assert [(row.text, row.label, row.number) for row in dataset.train] == [("a\nb", 1, 3), ("12", 0, 4)]
     assert "has 3 sheets, and only 'Sheet1' is read" in caplog.text
 
 
@@ -275,10 +277,10 @@ def test_a_folder_reports_what_it_skips_and_refuses_splits_as_classes(caplog):
 
 def test_reading_leaves_the_limit_of_the_csv_module_alone():
     before, text = csv.field_size_limit(), "x" * 200_000
-    Path("a.csv").write_text(f"text\n{text}\n{text}\n{text * 6}\n")
+    Path("a.csv").write_text("text\n" + f"{text}\n" * 25 + f"{text * 6}\n")
     rows = iter(table_of("a.csv"))
     assert [next(rows), next(rows)] == [(2, [text]), (3, [text])]
     assert csv.field_size_limit() == before < len(text)
-    with pytest.raises(UserError, match="row 4"):
-        next(rows)
+    with pytest.raises(UserError, match="row 27"):
+        list(rows)
     assert csv.field_size_limit() == before

@@ -149,3 +149,9 @@ def test_a_stock_phrase_does_not_chain_the_conversations_together():
     chats = [{row.columns["conversation_id"] for row in part} for part in parts]
     assert [len(part) for part in chats] == [72, 8, 20] and len(set.union(*chats)) == 100
     assert not any(row.text == "Thanks!" for row in parts[1] + parts[2])
+
+
+def test_a_few_more_rows_leave_most_of_a_split_as_it_was():
+    rows = [(row.text, row.label) for row in examples_of("reviews").train]
+    before, after = (dataset_of(write_csv("a.csv", some)).test for some in (rows[10:], rows))
+    assert len({row.text for row in before} - {row.text for row in after}) < 10 < len(before) / 10

@@ -62,6 +62,7 @@ class Dataset:
     group_columns: Sequence[str] = ()
     production_files: Sequence[File] = field(default=(), compare=False)
     digest: str = ""  # of all the rows
+    is_format_4: bool = False  # whether it is split as runs up to that format were
 
     @property
     def labels(self) -> list[str]:

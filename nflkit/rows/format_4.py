@@ -26,7 +26,7 @@ def with_test_rows(dataset: Dataset, given_groups: Sequence[str], seed: int) -> 
     if not is_random and {row.fingerprint.exact for row in test} <= {row.fingerprint.exact for row in rows}:
         test = []
     if not test:
-        split = splits.draw(rows, 0.2, seed, "test")
+        split = splits.draw(rows, 0.2, seed, "test", as_format_4=True)
         rows, test = [rows[i] for i in split.learnt], [rows[i] for i in split.held_out]
 
     first_place: dict[object, int] = {}
@@ -38,7 +38,7 @@ def with_test_rows(dataset: Dataset, given_groups: Sequence[str], seed: int) -> 
     digest = hashlib.sha256(repr((dataset.labels, *sizes)).encode())
     for row in rows + test + others:
         digest.update(f"{row.label} {len(row.text)} {row.text}{row.first or ''}".encode())
-    return replace(dataset, train=rows, test=test, digest=digest.hexdigest())
+    return replace(dataset, train=rows, test=test, digest=digest.hexdigest(), is_format_4=True)
 
 
 def _can_group(values: Sequence[str | None]) -> bool:

@@ -103,7 +103,7 @@ def assign(dataset: Dataset, examples: list[Row], seed: int, picks_epoch: bool =
     training = examples
     has_own_validation = bool(validation)
     if not validation and picks_epoch:
-        split = splits.hold_out(examples, train.VALIDATION_SHARE, seed, "validation")
+        split = splits.hold_out(examples, train.VALIDATION_SHARE, seed, "validation", as_format_4=dataset.is_format_4)
         if split.held_out:
             training = [examples[i] for i in split.learnt]
             validation = [examples[i] for i in split.held_out]

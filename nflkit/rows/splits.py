@@ -18,8 +18,11 @@ class Split(NamedTuple):
     held_out: list[int]
 
 
-def draw(rows: Sequence[Row], share: float, seed: int, purpose: str) -> Split:
-    """Draw whole groups until about this share of each label's rows is held out. Every label keeps a row."""
+def draw(rows: Sequence[Row], share: float, seed: int, purpose: str, as_format_4: bool = False) -> Split:
+    """Draw whole groups until about this share of each label's rows is held out. Every label keeps a row.
+
+    A run of format 4 took the groups in another order, and must go on with the split that it began with.
+    """
     if any(row.group is None for row in rows):  # the paper's data are split as the paper splits them
         numbered = [replace(row, number=i) for i, row in enumerate(rows)]
         rest, held_out = data.split(numbered, share, seed, purpose)
@@ -47,7 +50,7 @@ def draw(rows: Sequence[Row], share: float, seed: int, purpose: str) -> Split:
 
     # A group's turn depends on its own first text, so more rows or more files leave most of a split as it was.
     turn = {row.group: hash_of(f"{seed} {purpose} {row.first} {row.text}") for row in reversed(rows)}
-    order = sorted(sizes, key=turn.__getitem__)
+    order = data.shuffled(sizes, seed, purpose) if as_format_4 else sorted(sizes, key=turn.__getitem__)
     for group in order:
         if brings_nearer(group):
             take(group)
@@ -61,13 +64,15 @@ def draw(rows: Sequence[Row], share: float, seed: int, purpose: str) -> Split:
     )
 
 
-def hold_out(rows: Sequence[Row], share: float, seed: int, purpose: str, may_cost_rows: bool = False) -> Split:
+def hold_out(
+    rows: Sequence[Row], share: float, seed: int, purpose: str, may_cost_rows: bool = False, as_format_4: bool = False
+) -> Split:
     """A draw, without the held-out rows that still belong with a learnt one, as a stock phrase does.
 
     If threads and users cross, that leaves hardly any. With `may_cost_rows`, some users are then held out too. The
     held-out rows are those users' rows in the held-out threads, and the learnt rows are the others' in the others.
     """
-    drawn = draw(rows, share, seed, purpose)
+    drawn = draw(rows, share, seed, purpose, as_format_4)
     if any(row.group is None for row in rows):
         return drawn
     learnt_keys = keys_of(rows[i] for i in drawn.learnt)

@@ -49,7 +49,7 @@ def jtt(model: Classifier, rows: Rows, validation: Rows, folder: RunFolder, base
 def afr(model: Classifier, rows: Rows, validation: Rows, folder: RunFolder, base: Pretrained) -> Progress:
     """Automatic Feature Reweighting (Qiu et al. 2023): train on 80% of the rows; refit the last layer on the rest."""
     hyper = folder.recipe.hyper
-    first, rest = splits.draw(rows.examples, _AFR_SHARE, hyper.seed, "AFR")
+    first, rest = splits.draw(rows.examples, _AFR_SHARE, hyper.seed, "AFR", folder.recipe.splitting.format_4_split)
     if not rest:
         raise UserError("too few different texts are left to refit AFR's last layer: give more rows")
     progress = resumable.fit(model, replace(rows, by_epoch=[first] * hyper.epochs), validation, hyper, folder, base)
