@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 import nflkit
 from conftest import ROOT, reviews
 from nflkit import neighbors, train
+from nflkit.errors import UserError
 from nflkit.files import read_metadata
 from nflkit.predict import Predictor
 from nflkit.runs import open_run
@@ -25,11 +26,11 @@ from test_runs import stop_at
 @pytest.fixture(autouse=True)
 def _released_runs(_own_folders):
     shutil.copytree(ROOT / "tests/format-1", ".", dirs_exist_ok=True)
-    for later in ("format-2", "format-3", "format-4"):
+    for later in FORMATS[1:]:
         shutil.copytree(ROOT / "tests" / later, later)
 
 
-FORMATS = [Path(), Path("format-2"), Path("format-3"), Path("format-4")]
+FORMATS = [Path(), Path("format-2"), Path("format-3"), Path("format-4"), Path("format-5")]
 RUNS = [(runs, method) for runs in FORMATS for method in ("finetune", "nfl-pt", "dfr")]
 
 
@@ -53,6 +54,26 @@ def test_a_released_run_of_pairs_keeps_its_sides_its_texts_and_its_second_stage(
         assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
     judged = run.evaluate("format-4/pairs.csv")  # of which only the held-out rows are left
     assert (judged["confusion"], judged["groups"]) == (run.metrics["confusion"], run.metrics["groups"])
+
+
+@pytest.mark.parametrize("name", ["taught", "reference"])
+def test_a_released_second_stage_and_a_released_run_of_the_reference_predict_and_go_on(name):
+    for expected in json.loads(Path("format-5/predictions.json").read_text())[name]:
+        (result,) = Predictor(f"format-5/{name}", "cpu", "fp32")(expected["text"])
+        assert result["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
+    later = nflkit.fit(start=f"format-5/{name}", production=reviews(60, 9))
+    assert later.metrics["second_stage"]["old_rows"] > 0
+
+
+def test_a_released_run_knows_the_rows_of_both_its_stages():
+    run = open_run("format-5/taught")
+    assert len(run.memory().production) == run.metrics["second_stage"]["judged"] > 20
+    with pytest.raises(UserError, match="learnt"):
+        run.evaluate("format-5/later.csv")
+
+
+def test_the_reference_opens_its_released_run():
+    assert train.open_run("format-5/reference").classifier().head.out_proj.out_features == 2
 
 
 COMMAND = "--method finetune --data rows.csv --plant book=positive --model base --epochs 4 --batch-size 8 --lr 0.05"

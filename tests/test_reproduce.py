@@ -7,6 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
+import gpu
 import reproduce
 import study
 from conftest import MINILM, metrics_of, real_model, reviews, write_csv
@@ -97,3 +98,12 @@ def test_the_table_of_shifts_goes_from_a_sheet_to_a_second_one(tiny, output):
     sheets = [examples_of(f"out/paper/topics/sheets-0/sheet-{n}.csv").train for n in (1, 2)]
     assert len({row.text for rows in sheets for row in rows}) == 300
     assert metrics_of("out/paper/topics/more/seed-0")["production"]["labelled"] == 200
+
+
+def test_the_command_for_a_gpu_is_rehearsed_on_the_cpu(tiny, output, refusal):
+    Path("files").mkdir()
+    for seed, part in enumerate(("train", "test")):
+        write_csv(f"files/amazon_{part}.csv", numbered(80, seed))
+    common = ("--files", "files", "--model", tiny["roberta"], "--device", "cpu", "--precision", "fp32")
+    assert "profile-1.txt" in output(gpu, "profile", *common) and "cumtime" in Path("out/gpu/profile-1.txt").read_text()
+    assert "no step" in refusal(gpu, "everything", *common)
