@@ -68,7 +68,7 @@ def test_a_released_second_stage_and_a_released_run_of_the_reference_predict_and
 def test_a_released_run_knows_the_rows_of_both_its_stages():
     run = open_run("format-5/taught")
     assert len(run.memory().production) == run.metrics["second_stage"]["judged"] > 20
-    with pytest.raises(UserError, match="learnt"):
+    with pytest.raises(UserError, match="was trained on"):
         run.evaluate("format-5/later.csv")
 
 
