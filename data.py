@@ -142,9 +142,10 @@ def measure(
     # Biased accuracy: on the test rows that planting would keep, where the shortcut still works.
     kept = [is_correct for is_correct, is_kept in zip(correct, in_biased_set, strict=True) if is_kept]
     biased = fmean(kept) if kept else None
-    # Robust accuracy: on all test rows with a spurious word. Each label counts equally, as in a balanced sample.
+    # Robust accuracy: on all test rows with a spurious word. The authors drop rows until the labels are balanced, and
+    # we let each label count equally. With one label alone, the shortcut is not put to the test.
     challenging = outcomes_by_label([any(rows[i] for rows in held.values()) for i in range(len(test))])
-    robust = fmean(fmean(outcomes) for outcomes in challenging.values()) if challenging else None
+    robust = fmean(fmean(outcomes) for outcomes in challenging.values()) if len(challenging) > 1 else None
     # The paper has no groups. A group is the rows with one word and one label.
     groups: list[dict[str, Any]] = [
         {"word": word, "label": labels[label], "count": len(outcomes), "accuracy": fmean(outcomes)}

@@ -69,9 +69,9 @@ def pack(texts: Sequence[Tokens], width_multiple: int = 64, row_multiple: int = 
     lengths = [len(text) for text in texts]
     narrowest = math.ceil(max(lengths) / width_multiple) * width_multiple
     layouts = {}
-    for width in range(narrowest, narrowest + 65, max(8, width_multiple)):
+    for width in range(narrowest, narrowest + 65, max(8, width_multiple)):  # try rows that are up to 64 tokens wider
         layouts[width] = best_fit(lengths, width, row_multiple)
-        if layouts[width][1] * width < 1.02 * sum(lengths):  # hardly any padding is left
+        if layouts[width][1] * width < 1.02 * sum(lengths):  # under 2% of padding is left
             break
     # Wider rows need less padding, but more attention. At a width of about 1,500, attention doubles a token's cost.
     width = min(layouts, key=lambda width: layouts[width][1] * width * (1500 + width))
@@ -264,6 +264,7 @@ class Encoder(nn.Module):
     @classmethod
     def from_tensors(cls, config: Config, stored: dict[str, Tensor]) -> Self:
         """An encoder in eval mode, with the weights of a checkpoint. Any head in the checkpoint is passed over."""
+        # A checkpoint may put its family before each name. The toolkit's encoders load through here too.
         stored = {re.sub(r"^(roberta|bert|deberta|model)\.", "", name): tensor for name, tensor in stored.items()}
         # BERT's first checkpoints have other names for a LayerNorm's tensors.
         stored = {name.replace(".gamma", ".weight").replace(".beta", ".bias"): t for name, t in stored.items()}

@@ -214,7 +214,10 @@ class Analysis:
 def detect(
     run: train.Run, runtime: speed.Runtime, k: int = K, min_count: int = 5, reference: train.Run | None = None
 ) -> list[dict[str, Any]]:
-    """The paper's detector (section 6.3): the words of the training data, highest spurious score first."""
+    """The paper's detector (section 6.3): the words of the training data, highest spurious score first.
+
+    The paper ranks every token. Here a word is in lower case, and must be in `min_count` training rows.
+    """
     if not run.trains_encoder:
         raise UserError(f"{run.method} leaves the encoder as it was, so every score is 0: use a finetune run")
     counts, label_rows = run.word_counts()

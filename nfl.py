@@ -25,14 +25,18 @@ def output_penalty(hidden: Tensor, initial: Tensor, batch: "Batch | Tensor") -> 
     """
     # Eq. 2:  Σ_m cos-dist(M_θ(w_m), M_θ₀(w_m)), over the tokens w_m of a text
     distance = 1 - F.cosine_similarity(hidden.float(), initial.float(), dim=-1)  # [R, W]
+    return mean_of_each_text(distance, batch)  # the authors' code takes the mean, where the paper prints the sum
+
+
+def mean_of_each_text(values: Tensor, batch: "Batch | Tensor") -> Tensor:
+    """[N], from a value for each token, [R, W]."""
     if isinstance(batch, Tensor):
         in_text = batch
     else:
-        texts = torch.arange(len(batch.first), device=hidden.device)
+        texts = torch.arange(len(batch.first), device=values.device)
         in_text = batch.segments.flatten() == texts[:, None]  # [N, R·W]; padding is in no text
-        distance = distance.flatten()
-    # The authors' code takes the mean over tokens, where the paper prints the sum.
-    return (in_text * distance).sum(1) / in_text.sum(1)
+        values = values.flatten()
+    return (in_text * values).sum(1) / in_text.sum(1)
 
 
 def parameter_penalty(weights: list[Tensor], initial: list[Tensor]) -> Tensor:
@@ -59,7 +63,7 @@ class Variant:
     parameter_penalty: Callable[[list[Tensor], list[Tensor]], Tensor] | None = None
 
 
-# Figure 2. The paper's epochs are in Appendix A, and its λ, `lam`, is in Appendix C.
+# Figure 2. `defaults` are ours. `paper_defaults` have the epochs of Appendix A, and the λ, `lam`, of Appendix C.
 VARIANTS = {
     "finetune": Variant("train everything: the baseline", trains="encoder", defaults={}),
     "nfl-f": Variant(
@@ -79,7 +83,7 @@ VARIANTS = {
         "constrain the encoder's parameters",
         trains="encoder",
         parameter_penalty=parameter_penalty,
-        defaults={"lam": 1, "bias_lr": 1e-3},
+        defaults={"lam": 1, "bias_lr": 1e-3},  # the biases are free of the penalty, so they can learn the task fast
         paper_defaults={"lam": 15_000},
     ),
     "nfl-pt": Variant(
@@ -153,6 +157,8 @@ class Classifier(nn.Module):
 
 
 class Targets(NamedTuple):
+    """Only the toolkit's baselines weight their rows, or add an expert's logits."""
+
     labels: Tensor  # [N]
     weights: Tensor  # [N] each text's share of the loss: 1 / N in the paper
     offsets: Tensor  # [N, C] added to the logits: 0 in the paper

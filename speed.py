@@ -1,7 +1,14 @@
 """Where and how fast to compute. Nothing here changes the mathematics, so a reader may skip this file.
 
-The other files use four things of a `Runtime`: `place` moves a model to the device, `send` moves a batch there,
-`computing` is the context of a forward pass, and `map_texts` calls a model on any number of texts.
+The other files call these methods of a `Runtime`:
+
+    place, for_training   move a model to the device
+    pack, send            make a batch, and move it there
+    computing             is the context of a forward pass
+    map_texts             calls a model on any number of texts
+    graphed               gives a training step back, on a GPU in a faster form
+    seed_dropout          seeds the next step's dropout
+    share_of, fetch       are trivial here. With several processes, the toolkit splits a batch and sums its loss there.
 """
 
 import hashlib
@@ -53,7 +60,7 @@ class Runtime:
         self.tokens_at_once = 32_768 if self.device.type == "cuda" else 2048
         self.graphs_recorded = 0
         self._graphs: GraphedStep | None = None
-        self._dropout_seed = (0, 0, 0)
+        self._dropout = FastDropout([0])
 
     def __str__(self) -> str:
         return f"{self.device} in {self.precision}"
@@ -91,9 +98,9 @@ class Runtime:
 
     def seed_dropout(self, seed: int, step: int, process: int = 0) -> None:
         """Make the next step's dropout depend on these numbers alone, and not on the steps before it."""
-        self._dropout_seed = (seed, step, process)
+        self._dropout = FastDropout([seed, step, process])
         if self.device.type != "cpu":
-            mixed = int(np.random.SeedSequence(self._dropout_seed).generate_state(1)[0])
+            mixed = int(np.random.SeedSequence([seed, step, process]).generate_state(1)[0])
             torch.get_device_module(self.device).manual_seed(mixed)
 
     @contextmanager
@@ -106,7 +113,7 @@ class Runtime:
             if self.device.type == "cuda":  # not cuDNN, which plans anew for each shape
                 stack.enter_context(sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
             elif self.device.type == "cpu" and training:
-                stack.enter_context(FastDropout(self._dropout_seed))
+                stack.enter_context(self._dropout)
             elif self.device.type == "mps" or self.bf16:
                 stack.enter_context(PlainAttention())
             yield

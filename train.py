@@ -3,6 +3,9 @@
 python train.py --method nfl-pt
 python train.py --method finetune --preset paper
 python train.py --method nfl-cp --corpus my-folder --plant monday=negative
+
+This file and the five beside it are the reference. They train on bundled reviews, or on a folder of your own.
+The toolkit adds DFR, DeBERTa and the paper's data sets. experiments/reproduce.py makes the paper's tables.
 """
 
 import argparse
@@ -46,7 +49,7 @@ class Hyperparameters:
 
     seed: int = 0  # the paper reports the mean of the seeds 0, 24 and 1000000007
     epochs: int = 6
-    batch_size: int = 32
+    batch_size: int = 32  # the authors' code takes 4 batches of 8 for a step
     max_length: int | None = None  # tokens of a text; None is as many as the model takes, up to 512
     dropout: float = 0.1
     lr: float = 5e-5  # the peak learning rate of the encoder, or of the prompts
@@ -62,11 +65,10 @@ class Hyperparameters:
         for name, (least, most) in RANGES.items():
             value = getattr(self, name)
             if value is not None and not least <= value <= most:
-                flag = "--lambda" if name == "lam" else f"--{name.replace('_', '-')}"
-                raise UserError(f"{flag} {value} is out of range: give {least:,} to {most:,}")
+                raise UserError(f"{flag_of(name)} {value} is out of range: give {least:,} to {most:,}")
 
 
-# The paper's values suit its 7,000 steps. With a few thousand rows, a model must learn in a few hundred.
+# The paper's values suit its tens of thousands of rows. A few thousand rows give only a few hundred steps.
 PRESETS: dict[str, dict[str, Any]] = {
     "practical": {"epochs": 2, "lr": 3e-5, "head_lr": 1e-3, "warmup": 0.1, "clip_penalty": False},
     "paper": {},
@@ -96,9 +98,25 @@ def hyperparameters(method: str, preset: str = "practical", **given: Any) -> Hyp
     variant = nfl.VARIANTS[method]
     defaults = variant.paper_defaults if preset == "paper" and variant.paper_defaults else variant.defaults
     values = PRESETS[preset] | defaults | given
-    if (variant.output_penalty or variant.parameter_penalty) and "lam" not in values:
+    if is_used("lam", method) and "lam" not in values:
         raise UserError(f"{method} has a penalty, but no weight for it: give --lambda, or put `lam` in its defaults")
     return Hyperparameters(**values)
+
+
+def is_used(name: str, method: str) -> bool:
+    """Whether a hyperparameter makes a difference to a variant."""
+    variant = nfl.VARIANTS[method]
+    if name == "lam":
+        return bool(variant.output_penalty or variant.parameter_penalty)
+    if name in ("prompts", "prompt_dropout"):
+        return variant.trains == "prompts"
+    if name == "bias_lr":
+        return variant.trains == "encoder"
+    return name != "lr" or variant.trains != "head"
+
+
+def flag_of(name: str) -> str:
+    return "--lambda" if name == "lam" else f"--{name.replace('_', '-')}"
 
 
 def epochs_for(rows: int) -> int:
@@ -115,7 +133,7 @@ def max_length_for(pretrained: encoder.Pretrained, asked: int | None) -> int:
 
 @dataclass
 class Rows:
-    """N tokenised examples. In the paper every weight is 1, every offset is 0, and each epoch has all rows."""
+    """N tokenised examples. Every weight is 1, every offset is 0 and each epoch has all rows, but in the toolkit."""
 
     tokens: Any  # a list of encoder.Tokens. For NFL-F, the texts' features [N, D] take their place.
     labels: Tensor  # [N]
@@ -202,6 +220,10 @@ class Progress:
     best_weights: dict[str, Tensor] = field(default_factory=dict)  # as they were after the best of those
 
     @property
+    def epoch_ended(self) -> bool:
+        return not self.batch
+
+    @property
     def best_epoch(self) -> int:
         """The one with the highest validation accuracy. With no validation rows, the last."""
         if self.history[-1]["validation_accuracy"] is None:
@@ -232,7 +254,8 @@ def training_loop(
             for epoch in range(len(progress.history), hyper.epochs):
                 model.train()
                 batches = data.batches(train_rows.used_in(epoch), hyper.batch_size, hyper.seed, epoch)
-                for indices in batches[progress.step - epoch * len(batches) :]:  # all, unless a caller has resumed
+                already_taken = progress.step - epoch * len(batches)  # 0, unless a caller has resumed
+                for indices in batches[already_taken:]:
                     for group in trainer.optimizer.param_groups:
                         group["lr"] = group["peak_lr"] * schedule(progress.step, steps, hyper.warmup)
                     runtime.seed_dropout(hyper.seed, progress.step)
@@ -277,7 +300,7 @@ def with_notes(loop: Iterator[Progress], epochs: int) -> Generator[Progress, Non
     with speed.progress_bar("training", epochs * progress.steps_per_epoch, " steps") as bar:
         for progress in loop:
             bar.update(progress.step - bar.n)
-            if not progress.batch and (epochs <= 10 or len(progress.history) % 10 == 0):
+            if progress.epoch_ended and (epochs <= 10 or len(progress.history) % 10 == 0):
                 note = "epoch {epoch}: loss {train_loss:.3f}"
                 if progress.history[-1]["validation_loss"] is not None:
                     note += ", validation loss {validation_loss:.3f}, validation accuracy {validation_accuracy:.1%}"
@@ -290,7 +313,8 @@ def fit(
     model: nfl.Classifier, train_rows: Rows, validation_rows: Rows, hyper: Hyperparameters, runtime: speed.Runtime
 ) -> dict[str, Any]:
     """Run the loop to its end. Gives each epoch's metrics, and the number of the epoch that was kept."""
-    *_, progress = with_notes(training_loop(model, train_rows, validation_rows, hyper, runtime), hyper.epochs)
+    loop = training_loop(model, train_rows, validation_rows, hyper, runtime)
+    progress = list(with_notes(loop, hyper.epochs))[-1]
     return {"best_epoch": progress.best_epoch, "history": progress.history}
 
 
@@ -303,6 +327,8 @@ def experiment(args: argparse.Namespace) -> None:
     flags = {name: value for name, value in vars(args).items() if value is not None}
     given = {one.name: flags[one.name] for one in fields(Hyperparameters) if one.name in flags}
     hyper = hyperparameters(args.method, args.preset, **given)
+    if unused := [flag_of(name) for name in given if not is_used(name, args.method)]:
+        log.warning(f"--method {args.method} makes no use of {', '.join(unused)}")
     runtime = speed.Runtime(args.device, args.precision, args.cuda_graphs)
     if args.out:
         check_free(Path(args.out))
@@ -311,9 +337,16 @@ def experiment(args: argparse.Namespace) -> None:
     all_rows, test, labels = data.load(*corpus_files(args.corpus, args.data))
     all_rows = data.sample(all_rows, args.limit, hyper.seed, "limit")
     test = data.sample(test, args.limit, hyper.seed, "limit test")
-    specs = [] if args.plant == ["none"] else args.plant or ([] if args.corpus else PAPER_PLANTS)
+    specs = args.plant or ([] if args.corpus else PAPER_PLANTS)
+    if specs == ["none"]:
+        specs = []
     plants = [parse_plant(spec, labels) for spec in specs]
-    examples = (data.unbiased if args.unbiased else data.plant)(all_rows, plants, hyper.seed)
+    if args.unbiased:
+        examples = data.unbiased(all_rows, plants, hyper.seed)
+    else:
+        examples = data.plant(all_rows, plants, hyper.seed)
+    if len({example.label for example in examples}) < len(labels):
+        raise UserError("--plant and --limit leave a label without training rows: keep more rows")
     training, validation = data.split(examples, VALIDATION_SHARE, hyper.seed)
     log.info(f"{len(training):,} training, {len(validation):,} validation and {len(test):,} test rows")
 
@@ -328,9 +361,8 @@ def experiment(args: argparse.Namespace) -> None:
     hyper = replace(hyper, max_length=max_length)
     if args.preset == "practical" and "epochs" not in given:
         hyper = replace(hyper, epochs=max(hyper.epochs, epochs_for(len(all_rows))))
-    log.info(
-        f"{args.method} on {runtime}, for {hyper.epochs} epochs" + (f", with λ = {hyper.lam:g}" if hyper.lam else "")
-    )
+    penalty = f", with λ = {hyper.lam:g}" if is_used("lam", args.method) else ""
+    log.info(f"{args.method} on {runtime}, for {hyper.epochs} epochs{penalty}")
 
     def tokenize(rows: list[data.Example]) -> Rows:
         return Rows.of(pretrained.tokenize([row.text for row in rows], max_length), [row.label for row in rows])
@@ -480,6 +512,8 @@ def report(metrics: dict[str, Any], planted: dict[str, str], unbiased: bool) -> 
         elif group["accuracy"] == metrics["worst_group_accuracy"]:
             notes.append("the worst group")
         groups.append((group["word"], group["label"], group["count"], f"{group['accuracy']:6.1%}", "; ".join(notes)))
+    if metrics["robust_accuracy"] is None:
+        training += " There is no robust accuracy, which needs test rows with a planted word under two labels."
     return "\n\n".join([printable(f"The shortcut: {shortcut}. {training}"), table(summary), table(groups)])
 
 
@@ -586,7 +620,8 @@ def beyond_the_reference(args: argparse.Namespace, unknown: list[str]) -> str | 
     """What these files lack for a command, if anything."""
     if unknown:
         return f"there is no flag {unknown[0]}"
-    if args.data not in CORPORA or Path(args.data).is_file() or any(Path(args.data).glob("*/*.txt")):
+    is_own = Path(args.data).is_file() or any(Path(args.data).glob("*/*.txt"))  # a file, or a folder for each class
+    if args.data not in CORPORA or is_own:
         return f"--data {args.data} is no bundled corpus; for your own rows, use --corpus"
     if args.method not in (None, *nfl.VARIANTS):
         return f"nfl.py has no variant {args.method}"

@@ -208,18 +208,12 @@ def spellings(features: tuple[str, ...], where: str) -> tuple[str, ...]:
 
 def is_used(name: str, method: str) -> bool:
     """Whether a setting makes a difference to a method."""
-    variant = nfl.VARIANTS[variant_of(method)]
     if name in ("first_epochs", "upweight"):
         return method == "jtt"
-    if name == "gamma":
+    if name == "gamma" or (name == "lam" and method == "afr"):
         return method == "afr"
-    if name in ("prompts", "prompt_dropout"):
-        return variant.trains == "prompts"
-    if name == "lam":
-        return method == "afr" or bool(variant.output_penalty or variant.parameter_penalty)
     if name in ("model", "head", *names_of(Hyperparameters)) and name != "seed":
-        untrained = {"head": ("lr", "bias_lr"), "prompts": ("bias_lr",), "encoder": ()}[variant.trains]
-        return method != "dfr" and name not in untrained
+        return method != "dfr" and train.is_used(name, variant_of(method))
     return True
 
 

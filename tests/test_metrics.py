@@ -42,3 +42,9 @@ def test_without_words_the_robust_figures_are_null():
 
 def test_a_narrow_interval_keeps_its_digits():
     assert [span(wilson(0.997, 10_000)), span(wilson(0.855, 110))] == ["99.57 to 99.79", "78 to 91"]
+
+
+def test_a_word_under_one_label_alone_gives_no_robust_accuracy():
+    test = [Example("a book", 1), Example("a pan", 0)]
+    metrics = measure(test, [1, 0], ["neg", "pos"], [Plant("book", 1)], [], seed=0)
+    assert (metrics["accuracy"], metrics["robust_accuracy"], metrics["gap"]) == (1, None, None)

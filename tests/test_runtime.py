@@ -189,3 +189,11 @@ def test_another_release_of_torch_gets_its_own_vocabulary_table(monkeypatch):
     before = speed.identity(module)
     monkeypatch.setattr(torch, "__version__", "2.8.0")
     assert speed.identity(module) != before
+
+
+def test_each_step_of_a_users_own_loop_has_another_dropout():
+    runtime, masks = Runtime("cpu", "fp32"), []
+    for _ in range(2):
+        with runtime.computing():
+            masks.append(torch.nn.functional.dropout(torch.ones(100), 0.5))
+    assert not masks[0].equal(masks[1])

@@ -49,7 +49,7 @@ def fit(
         stop = stack.enter_context(_stop_signals())
         without_offsets = _WithoutOffsets(model, validation, runtime)
         for progress in steps:
-            if not progress.batch:
+            if progress.epoch_ended:
                 progress.history[-1] |= without_offsets.metrics()
             elif dro:
                 dro.update(progress.batch)
@@ -58,7 +58,7 @@ def fit(
             if runtime.fetch(stop.is_set()):
                 state.save()
                 raise KeyboardInterrupt(f"stopped at step {progress.step} of {state.steps}: add --resume to go on")
-            if not progress.batch and runtime.on_first(state.is_due):
+            if progress.epoch_ended and runtime.on_first(state.is_due):
                 state.save()
     if runtime.fetch(stop.is_set()):
         raise KeyboardInterrupt("stopped after the last epoch: add --resume to test and save the model")
