@@ -10,6 +10,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
+
 from nflkit.errors import import_extra
 from nflkit.intervals import mean_recall
 from nflkit.rows import sheet
@@ -106,7 +108,11 @@ class Shift:
             save_strategy="no",
             report_to="none",
         )
-        setfit.Trainer(model, arguments, datasets.Dataset.from_dict({"text": texts, "label": labels})).train()
+        trainer = setfit.Trainer(model, arguments, datasets.Dataset.from_dict({"text": texts, "label": labels}))
+        runtime = self.study.runtime
+        with torch.autocast(runtime.device.type, torch.bfloat16, runtime.bf16, cache_enabled=False):  # as we train
+            trainer.train_embeddings(texts, labels, args=arguments)
+        trainer.train_classifier(texts, labels, args=arguments)
         scores = {}
         for part in ("judge", "test"):
             rows = _read(self.file(part))

@@ -61,9 +61,11 @@ def test_plain_attention_predicts_what_torchs_does(tiny, kind):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_cpu_dropout_has_the_right_rate_and_scale_and_fresh_masks(dtype):
     ones = torch.ones(999, 201, dtype=dtype)
+    CPU.seed_dropout(0, step=0)
     with CPU.computing():
         first, second = F.dropout(ones, 0.1), F.dropout(ones, 0.1)
         assert F.dropout(ones, 0.1, training=False).equal(ones)
+    CPU.seed_dropout(0, step=0)
     with CPU.computing():
         assert F.dropout(ones, 0.1).equal(first)
     assert first.unique().tolist() == pytest.approx([0, 1 / 0.9], abs=0.002)
