@@ -399,7 +399,13 @@ FORMAT = 5
 RUN_FILES = ("run.json", "weights.safetensors", "words.json", "rows.json", "metrics.json", "state.safetensors")
 
 
+def check_no_model(folder: Path) -> None:
+    if (folder / "config.json").exists():
+        raise UserError(f"{folder} holds a model, which a run's files would spoil: choose another --out")
+
+
 def check_free(folder: Path) -> None:
+    check_no_model(folder)
     if folder.is_file() or any((folder / name).exists() for name in RUN_FILES):
         raise UserError(f"{folder} already holds a run, or is a file: choose another --out")
 

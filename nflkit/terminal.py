@@ -36,8 +36,11 @@ def command(script: str, *arguments: object) -> str:
     if not all(str(argument).isprintable() for argument in arguments):
         return ""
     program = f"nfl-{script}" if Path(sys.argv[0]).stem.startswith("nfl-") else f"python {script}.py"
-    quote = _quote_for_windows if sys.platform == "win32" else shlex.quote
-    return " ".join([program, *(quote(str(argument)) for argument in arguments)])
+    return " ".join([program, *(for_shell(str(argument)) for argument in arguments)])
+
+
+def for_shell(argument: str) -> str:
+    return _quote_for_windows(argument) if sys.platform == "win32" else shlex.quote(argument)
 
 
 def _quote_for_windows(argument: str) -> str:

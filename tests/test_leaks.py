@@ -4,6 +4,7 @@ import csv
 import json
 import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 import nflkit
 from conftest import ROOT, metrics_of, reviews, write_csv
 from nflkit import UserError, train
-from nflkit.commands import predict
+from nflkit.commands import audit, predict
 from nflkit.intervals import wilson
 from nflkit.rows import splits
 from nflkit.training import second_stage
@@ -217,3 +218,19 @@ def test_the_order_of_the_rows_changes_nothing(tiny):
         for i, some in enumerate((rows, rows[::-1]))
     ]
     assert runs[0].metrics == runs[1].metrics
+
+
+@pytest.mark.parametrize("value", ["@user{}", "179000000000000000{}"])
+def test_groups_survive_a_sheet_and_another_spelling_of_their_column(tiny, output, caplog, value):
+    def rows(seed):
+        return [(text, label, value.format(i % 30)) for i, (text, label) in enumerate(reviews(120, seed))]
+
+    run = nflkit.fit(write_csv("a.csv", rows(1), ("text", "label", "user_id")), model=tiny["bert"], epochs=1)
+    log = write_csv("log.csv", [(text, user) for text, _, user in rows(2)], ("text", "userId"))
+    output(audit, "--run", run.folder, "--production", log, "--to-label", "sheet.csv")
+    header, *drawn = (line.split(",") for line in Path("sheet.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert all(user.startswith("'") for _, user, _ in drawn)
+    filled = [(text, user, ("negative", "positive")[i % 2]) for i, (text, user, _) in enumerate(drawn)]
+    assert run.evaluate(write_csv("filled.csv", filled, header))["related_rows"] > 60
+    run.evaluate(reviews(40, 3))
+    assert "lack the run's group column" in caplog.text

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import nflkit
-from conftest import LONGER, MINILM, real_model, reviews, write_csv
-from nflkit import UserError
+from conftest import LONGER, MINILM, metrics_of, real_model, reviews, write_csv
+from nflkit import UserError, train
 from nflkit.commands import audit, predict
 from readers import examples_of
 from test_leaks import ROWS, read
@@ -183,3 +183,47 @@ def test_another_file_that_differs_says_which_column_it_took(caplog):
     examples_of(ROWS / "train.csv", test=write_csv("a.csv", reviews(9, 5), ("review", "sentiment")))
     assert "the text is read from 'review', where training had 'text'" in caplog.text
     assert "the label is read from 'sentiment', where training had 'label'" in caplog.text
+
+
+def service_log(name="log.csv", header=("text", "label", "confidence"), confidence="0.97"):
+    return write_csv(name, [(text, label, confidence) for text, label in reviews(60, 8)], header)
+
+
+def test_the_training_files_flag_does_not_vouch_for_a_log(files, trained, refusal):
+    assert not examples_of(files[0], production=service_log(), label_column="label").labelled_production
+    going_on = ("--from", trained("finetune"), "--production", "log.csv", "--label-column")
+    assert "Of the 0 labelled rows" in refusal(train, *going_on, "label")
+    train.main([*map(str, going_on), "log.csv=label", "--out", "vouched"])
+    assert metrics_of("vouched")["production"]["labelled"] > 50
+
+
+@pytest.mark.parametrize(("name", "value"), [("score", "97.3"), ("score", "97%"), ("p_pos", "0.9"), ("prob1", "1")])
+def test_other_forms_of_a_confidence_are_seen(files, name, value):
+    log = service_log(header=("text", "label", name), confidence=value)
+    assert not examples_of(files[0], production=log).labelled_production
+
+
+@pytest.mark.parametrize("out", ["again.csv", "again.jsonl"])
+def test_a_log_that_went_through_predict_is_still_no_truth(trained, files, output, refusal, tiny, out):
+    run = ("--run", trained("nfl-f"))
+    output(predict, *run, "--data", service_log(), "--out", out)
+    assert "predictions" in refusal(predict, *run, "--data", out, "--evaluate")
+    output(audit, *run, "--production", out, "--to-label", "sheet.csv", "--count", 5)
+    assert Path("sheet.csv").read_text(encoding="utf-8-sig").splitlines()[0] == "text,label"
+
+
+def test_runs_that_read_other_label_columns_get_no_verdict(tiny, refusal):
+    def rows(seed):
+        return [(text, i % 2, i // 2 % 2) for i, (text, _) in enumerate(reviews(60, seed))]
+
+    header = ("text", "sentiment", "urgent")
+    run = nflkit.fit(write_csv("a.csv", rows(1), header), label_column="urgent", model=tiny["bert"], epochs=1)
+    run.export("exported")
+    judging = ("--run", run.folder, "--run", "exported", "--data", write_csv("b.csv", rows(2), header), "--evaluate")
+    assert "name one with --label-column" in refusal(predict, *judging)
+    assert "holds a model" in refusal(train, "--from", "exported", "--production", "b.csv", "--out", "exported")
+
+
+def test_a_logs_own_answers_are_no_verdicts():
+    rows = [(text, label, ("reply", "ignore")[i % 2]) for i, (text, label) in enumerate(reviews(30, 5))]
+    assert len(examples_of(write_csv("a.csv", rows, ("text", "label", "answer"))).train) == 30

@@ -181,3 +181,4 @@ def test_the_threshold_for_a_precision_is_the_lowest_whose_interval_reaches_it()
     assert found.interval == pytest.approx(interval(found.threshold)) and found.interval[0] >= 0.8
     assert all(interval(p)[0] < 0.8 for p in probabilities if p < found.threshold)
     assert metrics.for_precision(rows, logits, Threshold(1, 0.999, True), LABELS).threshold is None
+    assert metrics.for_precision([Row("", 1)] * len(rows), logits, Threshold(1, 0.8, True), LABELS).threshold is None

@@ -60,7 +60,11 @@ def examine(given: dict[str, Any], runtime: Runtime, tables: Tables) -> tuple[li
     classifier = given.pop("classifier", None)
     run = as_run(given.pop("run"), open_run_or_classifier) if "run" in given else None
     asked = make_recipe("finetune", **{name: value for name, value in given.items() if name not in names_of(Options)})
-    recipe = asked if "data" in given else asked.changed(data=None)
+    recipe = asked
+    if run and "data" not in given:
+        recipe = replace(
+            asked.changed(data=None), reading=asked.reading.without_repeated_label(run.record.columns.label)
+        )
     dataset = _load(recipe, run, tables, knows_learnt_rows=bool(options.to_label))
     to_label = sheet.draw(dataset, options.count, recipe.hyper.seed) if options.to_label else []
 

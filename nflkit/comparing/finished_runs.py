@@ -23,6 +23,7 @@ from nflkit.storage.memory import Memory
 from nflkit.storage.metrics import Metrics
 from nflkit.storage.prediction import TextClassifier, parse_threshold
 from nflkit.storage.run import Run
+from nflkit.tables.labels import label_key
 from nflkit.tables.reading import Reading, each
 from nflkit.terminal import each_note_once, log
 
@@ -59,10 +60,15 @@ def evaluate_runs(
 
     metrics = []
     results = {}
+    truth: dict[int, str] = {}  # each row's label, by its number
     with each_note_once():
         for run, memory in zip(runs, memories, strict=True):
             memory = replace(memory, favoured=favoured | memory.favoured)
             test = _test_rows(run, memory, runs, learnt, file)
+            for row in test.leading:
+                label = label_key(run.labels[row.label])
+                if row.number and truth.setdefault(row.number, label) != label:
+                    raise UserError(f"the runs read other label columns of {file.name}: name one with --label-column")
             judged = _judged(run, memory, test, watch, threshold, runtime)
             metrics.append(judged.metrics)
             of_all = Examiner(run.labels, run.sides, memory, watch=asked or features)

@@ -91,7 +91,10 @@ def by_threshold(truth: Sequence[int], logits: Tensor, labels: Sequence[str]) ->
 
 
 def for_precision(rows: Sequence[Row], logits: Tensor, wanted: Threshold, labels: Sequence[str]) -> ForPrecision:
-    """The lowest threshold at which the whole interval of the label's precision is at least the wanted one."""
+    """The lowest threshold at which the whole interval of the label's precision is at least the wanted one.
+
+    There is none if all rows have that label, as any threshold would then seem precise.
+    """
     probabilities = logits.softmax(1)[:, wanted.label].tolist()
     order = sorted(range(len(rows)), key=lambda i: -probabilities[i])
     true = sum(row.label == wanted.label for row in rows)
@@ -104,7 +107,7 @@ def for_precision(rows: Sequence[Row], logits: Tensor, wanted: Threshold, labels
         sizes[rows[i].group] += 1
         below = probabilities[order[given]] if given < len(order) else -1.0
         interval = wilson(right / given, given**2 / squares)
-        if below < probabilities[i] and interval[0] >= wanted.value and right:
+        if below < probabilities[i] and interval[0] >= wanted.value and right and true < len(rows):
             threshold = _shortest_between(below, probabilities[i])
             found = ForPrecision(found.label, wanted.value, threshold, right / given, interval, right / true)
     return found

@@ -9,7 +9,7 @@ from nflkit.reports.words import counted, either, group_name, percent, quoted, s
 from nflkit.rows.planting import parse_plants
 from nflkit.storage.metrics import Group, Metrics, OfClass
 from nflkit.storage.run import Run
-from nflkit.terminal import shortened
+from nflkit.terminal import for_shell, shortened
 from nflkit.thresholds import FEWEST_ROWS
 
 CALIBRATION = "how far the predicted label's probability is, on average, from how often it is right"
@@ -158,9 +158,10 @@ def for_precision(metrics: Metrics, run: str) -> list[str]:
         return []
     wanted = f"a precision of {100 * found.wanted:g}% for {quoted(found.label)}"
     if found.threshold is None or found.interval is None:
-        return [f"No threshold of {run} is sure to give {wanted}: label more rows, or ask for less."]
+        return [f"No threshold of {run} is sure to give {wanted}: label more rows of both labels, or ask for less."]
+    typed = for_shell(f"{found.label}={found.threshold}")
     return [
-        f"For {wanted}, use {run} with --threshold {found.label}={found.threshold}. Here that gives a precision of"
+        f"For {wanted}, use {run} with --threshold {typed}. Here that gives a precision of"
         f" {found.precision:.1%} (95% interval: {span(found.interval)}) and a recall of {found.recall:.1%}."
         " It holds where the label is about as frequent as in these rows."
     ]

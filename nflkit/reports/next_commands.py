@@ -54,6 +54,7 @@ def draw_sheet(recipe: Recipe, sheet: str, run: Run | None = None) -> str:
     sources = recipe.sources
     if sources.corpus or not all(map(is_on_disk, sources.files)):
         return ""
-    given = {name: value for name, value in recipe.settings().items() if name in names_of(Reading) and value}
+    names = (*names_of(Reading), "split_column", "group_column")
+    given = {name: value for name, value in recipe.settings().items() if name in names and value}
     start: Sequence[object] = each(sources.data) or ["--run", run.folder if run else ""]
     return command("audit", *start, "--production", *sources.all_production, *as_flags(given), "--to-label", sheet)

@@ -22,7 +22,7 @@ def summary(run: Run) -> list[Block]:
         return blocks + _after_second_stage(run, production, stage)
     if is_planted or run.recipe.sources.is_named:
         return [*blocks, Text([f"Saved in {run.folder}."]), *_after_experiment(run, metrics)]
-    return [*blocks, Text(_plain_verdict(run, metrics)), *_after_first_stage(run)]
+    return [*blocks, Text(_plain_verdict(run, metrics)), *_after_first_stage(run, metrics)]
 
 
 def _second_stage(production: Production, stage: SecondStage) -> Table:
@@ -89,7 +89,9 @@ def _plain_verdict(run: Run, metrics: RunMetrics) -> list[str]:
     return told + verdicts.beside_baselines(metrics.mean_recall, metrics.baselines) + verdicts.lacking(absent)
 
 
-def _after_first_stage(run: Run) -> list[Block]:
+def _after_first_stage(run: Run, metrics: RunMetrics) -> list[Block]:
+    if metrics.baselines and metrics.mean_recall is not None and metrics.mean_recall <= metrics.baselines.commonest:
+        return [Text(["Check its labels, and try more rows, more --epochs or another --model."])]
     sheet = next_commands.free_sheet()
     advice = "To learn how it does in production, and to gain there, label 100 of those texts:"
     if not run.recipe.sources.production:

@@ -97,6 +97,8 @@ def load_dataset(
         prints = [Fingerprint(exact, exact) for exact in map(relation.exact_hash, rows)]
     else:
         prints = relation.fingerprints(rows, columns)
+    if earlier.fingerprints and not by_role["train"] and "none" not in each(splitting.group_column):
+        _warn_of_unchecked_groups(prints, earlier.fingerprints)
     related = relation.relate([*prints, *earlier.fingerprints])
     learnt_before = Learnt(set().union(*related.keys[len(rows) :]), {one.exact for one in earlier.fingerprints})
 
@@ -128,10 +130,7 @@ def _read(
     def other_file(name: str, is_production: bool = False) -> File:
         is_main = not has_training_file
         own = reading.of_file(name, sources.files, is_main)
-        table = tables.open(name, own, is_main, task, may_be_lines=is_production)
-        # A training file needs no flag for a column called `label`. So that flag can only be meant for the others.
-        if "label" in each(reading.label_column) and not own.label_column and table.find("label"):
-            own = replace(own, label_column="label")
+        table = tables.open(name, own, is_main and not is_production, task, may_be_lines=is_production)
         if is_production:
             table = production.as_pairs_if_meant(table, task)
         return read_file(table, own, task, needs_labels=not is_production)
@@ -199,6 +198,13 @@ def _by_majority(rows: list[Row], role: str) -> list[Row]:
     if not (kept := [row for row in rows if decided.get(row.input, row.label) == row.label]):
         raise UserError(f"every text of the {role} rows has labels that disagree: check the text and label columns")
     return kept
+
+
+def _warn_of_unchecked_groups(prints: Sequence[Fingerprint], learnt: Sequence[Fingerprint]) -> None:
+    has_groups, had_groups = (any(one.groups for one in some) for some in (prints, learnt))
+    if has_groups != had_groups:
+        lacking = "the run learnt rows with no group column" if has_groups else "these rows lack the run's group column"
+        log.warning(f"{lacking}, so rows of a learnt thread, patient or the like may flatter the metrics")
 
 
 def _group_columns(by_role: dict[str, list[Row]], splitting: Splitting, has_earlier_rows: bool) -> list[str]:

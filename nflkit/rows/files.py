@@ -164,7 +164,9 @@ def _verdict_columns(table: Table, others: dict[str, int], label_at: int | None)
     """Where a labelling tool says whether a label stands: Prodigy's `answer`, or Argilla's `LABEL.status`."""
     if label_at is None:
         return []
-    return [name for name in others if name in ("answer", f"{table.columns[label_at]}.status")]
+    answers = {values[others["answer"]] for _, values in table.head} if "answer" in others else {None}
+    is_prodigy = answers <= {"accept", "reject", "ignore"}
+    return [name for name in others if name == f"{table.columns[label_at]}.status" or (name == "answer" and is_prodigy)]
 
 
 def _other_columns(table: Table, used: Sequence[int | None]) -> dict[str, int]:

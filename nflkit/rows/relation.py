@@ -72,9 +72,10 @@ def fingerprints(rows: Sequence[Row], columns: Sequence[str] = ()) -> list[Finge
     trigrams = iter(copies.trigrams([words for sides in wordings for words in sides]))
     groups: list[list[int]] = [[] for _ in rows]
     for name in columns:
+        spelling = re.sub("[_-]", "", plain_name(name))  # thread_id and threadId are one column
         for own, value in zip(groups, column_values(rows, name), strict=True):
             if value:
-                own.append(hash_of(f"{plain_name(name)}={value}"))
+                own.append(hash_of(spelling + "=" + value.removeprefix("'")))  # a sheet guards some values with that
     found = []
     for row, sides, own in zip(rows, wordings, groups, strict=True):
         hashes = tuple(map(hash_of, sides))

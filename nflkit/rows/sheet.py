@@ -52,8 +52,13 @@ def write(path: Path, dataset: Dataset, rows: list[Row]) -> None:
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as sheet:  # Excel needs the mark
         writer = csv.writer(sheet)
         writer.writerow(map(as_cell, header))
-        writer.writerows([as_cell(cells.get(name, "")) for name in header] for cells in cells_of.values())
+        writer.writerows([_guarded(cells.get(name, "")) for name in header] for cells in cells_of.values())
     log.info(f"wrote {len(rows):,} rows to {path}: under {label_name!r}, give each one of {listed(dataset.labels)}")
+
+
+def _guarded(value: str) -> str:
+    """A spreadsheet keeps 15 digits of a number, so it would round all long ids to a few."""
+    return "'" + value if len(value) > 15 and value.isdigit() else as_cell(value)
 
 
 def _names(file: File, trained: Columns, label_name: str) -> dict[int, str]:

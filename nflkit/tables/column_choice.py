@@ -14,9 +14,12 @@ from nflkit.tables.table import Table, cell
 from nflkit.terminal import listed, log
 
 _OUR_PREDICTION = re.compile("(new_)*predicted_label")
+_OURS = re.compile("(new_)*(predicted_label|probability_.*)", re.DOTALL)
 _PREDICTION = re.compile(r"(\b|_)(pred|preds|predict\w*|suggest\w*|model_(label|output))(\b|_)")
-_CONFIDENCE = re.compile(r"(\b|_)(conf|confidence|prob|probs|proba|probabilit\w+|certainty|logits?)(\b|_)")
-_SCORE = re.compile(r"(\b|_)scores?(\b|_)")
+_CONFIDENCE = re.compile(
+    r"(\b|_)(conf|confidence|prob[as\d]?|probabilit\w+|certainty|likelihood|softmax|logits?)(\b|_)"
+)
+_SCORE = re.compile(r"(\b|_)scores?(\b|_)|^p_")
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ def label_column(table: Table, reading: Reading, trained: Columns | None = None,
     else:
         if trained and not named:
             _say_if_other(table, "label", [found], each(trained.label))
+            if not trained.label and len(table.columns) > 2:  # a classifier from elsewhere does not name its column
+                log.warning(f"{table.name}: the label is read from {column!r}: for another, give --label-column")
         return found
     if not optional:
         raise UserError(f"{doubt}: {cure}")
@@ -107,12 +112,16 @@ def shows_predictions(table: Table) -> set[int]:
     """The columns that hold a model's labels, or its confidence in them."""
     names = [plain_name(column) for column in table.columns]
     found = {i for i, name in enumerate(names) if _PREDICTION.search(name) or _is_confidence(table, i)}
+    if {"label", "probabilities"} <= set(names):  # our JSON, whose `columns` may hold a service's predictions
+        found.update(table.find("columns"))
     return found | {i for i, name in enumerate(names) if name in USUAL["label"] and _sign_of_predictions(table, i)}
 
 
 def _sign_of_predictions(table: Table, label: int) -> str | None:
     """A column of confidences that can only be the label's. Beside a column of predictions, it is theirs."""
     others = [i for i in range(len(table.columns)) if i != label]
+    if any(map(_OUR_PREDICTION.fullmatch, table.columns)):  # what predict.py added says nothing of the other columns
+        others = [i for i in others if not _OURS.fullmatch(table.columns[i])]
     confidences = [i for i in others if _is_confidence(table, i)]
     labels = _first_values(table, label)
     for i in others:
@@ -127,12 +136,12 @@ def _first_values(table: Table, column: int) -> set[str]:
 
 
 def _is_confidence(table: Table, column: int) -> bool:
-    """A `score` may also be a review's stars, so it counts only if its values are fractions."""
+    """A `score` may also be a review's stars, so it counts only if its values are fractions or percentages."""
     name = plain_name(re.sub("(?<=[a-z])(?=[A-Z])", "_", table.columns[column]))
     if not _SCORE.search(name) or _CONFIDENCE.search(name):
         return bool(_CONFIDENCE.search(name))
     values = [value for _, row in table.head if (value := cell(row[column]).strip())]
-    fractions = [value for value in values if re.search(r"(?<![\d.,])0?[.,]\d", value)]
+    fractions = [value for value in values if re.search(r"(?<![\d.,])(0?|\d\d)[.,]\d|\d%", value)]
     return 2 * len(fractions) > len(values)
 
 

@@ -37,6 +37,10 @@ class Reading:
             values[flag] = tuple(own or plain)
         return replace(self, **values)  # type: ignore[arg-type]
 
+    def without_repeated_label(self, trained_label: str | None) -> "Reading":
+        """A plain flag that only repeats training's label column does not vouch for a log of predictions."""
+        return replace(self, label_column=tuple(name for name in each(self.label_column) if name != trained_label))
+
 
 def last(names: Names) -> str | None:
     """The value of a flag of which only the last counts."""

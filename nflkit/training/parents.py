@@ -134,7 +134,8 @@ def _files(asked: Recipe, parent: Run) -> tuple[dict[str, Any], Reading]:
     # The flags of this command are for its own files. The training file is read as before, unless they say otherwise.
     for name in own_files:
         is_main = name == asked.sources.data or not has_data
-        reading = asked.reading.of_file(name, own_files, is_main)
+        given = asked.reading if has_data else asked.reading.without_repeated_label(parent.record.columns.label)
+        reading = given.of_file(name, own_files, is_main)
         if name == asked.sources.data and not asked.given & set(names_of(Reading)):
             reading = theirs.reading.of_file(theirs.sources.data or "", theirs.sources.files, is_main=True)
         add_flags(name, reading)

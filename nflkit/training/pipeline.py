@@ -123,14 +123,11 @@ def _check_roles(roles: Roles, dataset: Dataset, folder: RunFolder) -> second_st
         raise UserError("every test row is a training row: give other rows, or leave out --test")
     folds = second_stage.folds_of(roles, recipe.hyper.seed) if recipe.method != "dfr" else None
     if recipe.model.start and not folds:
-        raise UserError(
-            f"--from needs {second_stage.NEEDS}, and --production has {len(roles.taught):,} with a label in all:"
-            " draw more to label with audit.py --to-label"
-        )
+        raise UserError(f"--from {second_stage.why_none(roles)}: draw more to label with audit.py --to-label")
     if roles.taught and recipe.method == "dfr":
         log.warning("dfr has no second stage, and is not judged on production rows, which its run may have learnt")
     elif roles.taught and not folds:
-        log.warning(f"there is no second stage: it needs {second_stage.NEEDS}")
+        log.warning(f"there is no second stage: it {second_stage.why_none(roles)}")
     elif dataset.production and not roles.taught and recipe.shortcuts.debias != ("auto",):
         log.warning("the texts of --production have no labels: draw some to label with audit.py --to-label")
     return folds

@@ -13,6 +13,7 @@ import msgspec
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from nflkit import train
 from nflkit.errors import UserError
 from nflkit.models.checkpoint import Pretrained
 from nflkit.nfl import Classifier
@@ -185,6 +186,7 @@ def _claimed(out: str | Path | None, method: str, resume: bool) -> Iterator[Path
     folders: Iterable[Path]
     if out is not None:
         folders = [Path(out)]
+        train.check_no_model(Path(out))
         if holds_run(Path(out)) and not resume:
             cure = "choose another --out" if is_finished(Path(out)) else "add --resume, or choose another --out"
             raise UserError(f"{out} already holds a run: {cure}")

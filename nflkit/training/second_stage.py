@@ -27,7 +27,6 @@ from nflkit.training.preparation import with_counts_of
 from nflkit.training.rows import Rows
 from nflkit.training.self_training import self_train
 
-NEEDS = f"{FEWEST_ROWS} labelled production rows with two labels, which belong neither together nor with a learnt row"
 _FOLDS = 3
 
 
@@ -43,6 +42,16 @@ def folds_of(roles: Roles, seed: int) -> Folds | None:
         return None
     held_out = [split.held_out for split in splits.folds(judged, _FOLDS, seed)]
     return Folds(judged, held_out) if len(held_out) > 1 else None
+
+
+def why_none(roles: Roles) -> str:
+    """What `folds_of` lacks, as the end of a sentence."""
+    judged = unrelated(roles.taught, roles.first_stage.keys)
+    return (
+        f"needs {FEWEST_ROWS} new labelled production rows, with two labels and in several groups. Of the"
+        f" {len(roles.taught):,} labelled rows, {len(judged):,} belong with no learnt row. Their labels number"
+        f" {len({row.label for row in judged})}, and their groups {len({row.group for row in judged})}"
+    )
 
 
 class Taught(NamedTuple):
