@@ -10,8 +10,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
-
 from nflkit.errors import import_extra
 from nflkit.intervals import mean_recall
 from nflkit.rows import sheet
@@ -108,11 +106,7 @@ class Shift:
             save_strategy="no",
             report_to="none",
         )
-        trainer = setfit.Trainer(model, arguments, datasets.Dataset.from_dict({"text": texts, "label": labels}))
-        runtime = self.study.runtime
-        with torch.autocast(runtime.device.type, torch.bfloat16, runtime.bf16, cache_enabled=False):  # as we train
-            trainer.train_embeddings(texts, labels, args=arguments)
-        trainer.train_classifier(texts, labels, args=arguments)
+        setfit.Trainer(model, arguments, datasets.Dataset.from_dict({"text": texts, "label": labels})).train()
         scores = {}
         for part in ("judge", "test"):
             rows = _read(self.file(part))

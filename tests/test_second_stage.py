@@ -190,7 +190,7 @@ def test_a_run_knows_every_row_that_its_ancestors_learnt(first, files, monkeypat
     for file in (files[0], *(f"../{sheet}" for sheet in sheets)):
         with pytest.raises(UserError, match="was trained on"):
             grandchild.evaluate(file)
-    with pytest.raises(UserError, match="--from needs 20 labelled production rows"):
+    with pytest.raises(UserError, match="--from needs 20 new .* 0 belong with no learnt row"):
         nflkit.fit(start=grandchild, production=f"../{sheets[0]}")
 
 

@@ -96,7 +96,7 @@ def test_a_discarded_response_is_refused():
 
 def test_a_new_label_in_production_is_counted_with_the_way_to_add_it():
     later = reviews(30, 5) + [(f"where is my parcel {word}", "delivery") for word in "abcdefg"]
-    with pytest.raises(UserError, match="7 rows.*'delivery'.*training file"):
+    with pytest.raises(UserError, match="'delivery'.*7 of this file's rows.*training file"):
         examples_of(ROWS / "train.csv", production=write_csv("a.csv", later))
 
 

@@ -62,9 +62,8 @@ def examine(given: dict[str, Any], runtime: Runtime, tables: Tables) -> tuple[li
     asked = make_recipe("finetune", **{name: value for name, value in given.items() if name not in names_of(Options)})
     recipe = asked
     if run and "data" not in given:
-        recipe = replace(
-            asked.changed(data=None), reading=asked.reading.without_repeated_label(run.record.columns.label)
-        )
+        reading = asked.reading.without_repeated_label(run.record.columns.label)
+        recipe = replace(asked.changed(data=None), reading=reading)
     dataset = _load(recipe, run, tables, knows_learnt_rows=bool(options.to_label))
     to_label = sheet.draw(dataset, options.count, recipe.hyper.seed) if options.to_label else []
 

@@ -16,9 +16,7 @@ from nflkit.terminal import listed, log
 _OUR_PREDICTION = re.compile("(new_)*predicted_label")
 _OURS = re.compile("(new_)*(predicted_label|probability_.*)", re.DOTALL)
 _PREDICTION = re.compile(r"(\b|_)(pred|preds|predict\w*|suggest\w*|model_(label|output))(\b|_)")
-_CONFIDENCE = re.compile(
-    r"(\b|_)(conf|confidence|prob[as\d]?|probabilit\w+|certainty|likelihood|softmax|logits?)(\b|_)"
-)
+_CONFIDENCE = re.compile(r"(\b|_)(conf(idence)?|prob[as\d]?|probabilit\w+|certainty|likelihood|softmax|logits?)(\b|_)")
 _SCORE = re.compile(r"(\b|_)scores?(\b|_)|^p_")
 
 
