@@ -36,11 +36,12 @@ def read_csv(path: Path) -> list[tuple[str, str]]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             reader = csv.reader(file, skipinitialspace=True, strict=True)
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
+            rows = ([cell.replace("\N{NO-BREAK SPACE}", " ").strip() for cell in cells] for cells in reader)
+            lines = [(reader.line_num, cells) for cells in rows if any(cells)]
     except (UnicodeError, csv.Error) as error:
         raise UserError(f"{path} is not plain CSV in UTF-8 ({error}): save it so") from error
     if len(lines) < 2 or [name.lower() for name in lines[0][1]] != ["text", "label"]:
-        raise UserError(f"{path} needs the header text,label in its first row, and rows below it")
+        raise UserError(f"{path} needs just text,label as its first row, with that comma, and rows below it")
     for number, cells in lines[1:]:
         if len(cells) != 2 or not all(cells):
             raise UserError(f"{path}, line {number}: write one text and one label, and quote a text that has commas")

@@ -142,7 +142,7 @@ def test_a_stopped_run_whose_test_file_was_its_data_resumes_and_says_that_it_has
     record["settings"]["plant"] = []
     del record["data_hash"]
     save_file({name: t.clone() for name, t in load_file(path).items()}, path, metadata | {"run": json.dumps(record)})
-    assert "There is no test figure" in output(train, "--out", path.parent, "--resume")
+    assert "There are no test metrics" in output(train, "--out", path.parent, "--resume")
     assert open_run(path.parent).metrics["accuracy"] is None
 
 

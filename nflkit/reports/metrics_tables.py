@@ -22,7 +22,7 @@ Planted = Mapping[str, str]  # the label of each planted word
 
 def describe(metrics: Metrics, run: Run, by_class: bool) -> list[Block]:
     if metrics.accuracy is None:
-        return [Text(["There is no test figure: no test row is known to be new to the model."])]
+        return [Text(["There are no test metrics: no test row is known to be new to the model."])]
     planted = planted_in(run)
     by_class = by_class and bool(metrics.per_class)
     blocks: list[Block] = [_shortcut(run, planted), _overall(metrics, planted, by_class), notes(metrics)]

@@ -61,12 +61,12 @@ def _equal_pairs(values: Iterable[Hashable]) -> Iterator[tuple[int, int]]:
 def _families(rows: Sequence[Row], groups: Sequence[str | None]) -> list[int]:
     texts = [joined(row.input) for row in rows]
     firsts = [row.first for row in rows]
-    ties = [*_equal_pairs(groups), *_equal_pairs(firsts if _can_group(firsts) else ())]
-    found = copies.connected(len(texts), chain(ties, _near_pairs(texts)))
+    links = [*_equal_pairs(groups), *_equal_pairs(firsts if _can_group(firsts) else ())]
+    found = copies.connected(len(texts), chain(links, _near_pairs(texts)))
     if any(groups) and 2 * max(Counter(found).values()) > len(texts):
-        found = copies.connected(len(texts), ties)
+        found = copies.connected(len(texts), links)
     if len(set(found)) < min(2 * len({row.label for row in rows}), len(set(texts))):
-        found = copies.connected(len(texts), chain(ties, _equal_pairs(texts)))
+        found = copies.connected(len(texts), chain(links, _equal_pairs(texts)))
     return found
 
 

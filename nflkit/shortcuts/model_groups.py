@@ -25,12 +25,14 @@ def words_of_mistakes(model: Model, found: Audit, sample: np.ndarray) -> list[Su
     residuals, labels = model.of_rows(sample), model.labels[sample]
     for label in np.unique(labels):
         residuals[labels == label] -= residuals[labels == label].mean(0)
-    leans = {}
+    z_scores = {}
     for word in sorted((s for s in found.suspects if s.kind == "word"), key=lambda s: -len(s.rows))[:_FREQUENT]:
         own = residuals[torch.from_numpy(np.isin(sample, word.rows))]
         if len(own) >= found.corpus.min_count:
-            leans[word] = (own.sum(0) / (len(own) * residuals.var(0) + 1e-12).sqrt()).max().item()
-    return [word for word in sorted(leans, key=lambda word: -leans[word])[:_MOST_WORDS] if leans[word] >= CLEAR]
+            z_scores[word] = (own.sum(0) / (len(own) * residuals.var(0) + 1e-12).sqrt()).max().item()
+    return [
+        word for word in sorted(z_scores, key=lambda word: -z_scores[word])[:_MOST_WORDS] if z_scores[word] >= CLEAR
+    ]
 
 
 def followed(model: Model, found: Audit, sample: np.ndarray) -> list[Reliance]:
