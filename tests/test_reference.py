@@ -151,13 +151,13 @@ def test_the_toolkit_opens_the_references_runs(tiny, corpus, output, refusal):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"review,stars\nfine,1\n", "needs the header text,label"),
+        (b"review,stars\nfine,1\n", "needs just text,label"),
         (b"text,label\nfine, really,good\n", "line 2"),
         (b"text,label\ncaf\xe9,good\n", "UTF-8"),
         (b"text,label\nfine,good\nnice,good\n", "two or more"),
         (b"text,label\nfine,1\nnice,1.0\nbad,0\n", "spelt in one way"),
         (b"text,label\nfine,a\nbad,b\n", "which mine/train.csv lacks"),
-        (b"", "needs the header"),
+        (b"", "needs just text,label"),
     ],
 )
 def test_a_bad_corpus_gets_one_clear_line(tiny, corpus, refusal, content, cause):
