@@ -33,6 +33,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
 from tqdm import tqdm
 
 if TYPE_CHECKING or not __package__:
@@ -57,7 +58,8 @@ class Runtime:
         self.bf16 = has_bf16(self.device) if precision == "auto" else precision == "bf16"
         self.precision = "bf16" if self.bf16 else "fp32"
         self.cuda_graphs = self.device.type == "cuda" and cuda_graphs is not False
-        self.tokens_at_once = 32_768 if self.device.type == "cuda" else 2048
+        self.reorders_weights = self.device.type == "cpu" and self.bf16 and has_bf16(self.device)
+        self.tokens_at_once = 32_768 if self.device.type == "cuda" else 768  # on a CPU, more would leave its cache
         self.graphs_recorded = 0
         self._graphs: GraphedStep | None = None
         self._dropout = FastDropout([0])
@@ -116,6 +118,8 @@ class Runtime:
                 stack.enter_context(self._dropout)
             elif self.device.type == "mps" or self.bf16:
                 stack.enter_context(PlainAttention())
+            if self.reorders_weights:
+                stack.enter_context(ReorderedWeights())
             yield
 
     @contextmanager
@@ -246,6 +250,24 @@ class PlainAttention(TorchFunctionMode):
             q, k, v = args
             return attention_weights(q, k, kwargs["attn_mask"], kwargs["scale"]) @ v
         return func(*args, **kwargs)
+
+
+class ReorderedWeights(TorchFunctionMode):
+    """A CPU multiplies bf16 matrices in a blocked layout. Inside this context, a frozen one is put in it only once.
+
+    It calls the two operators of oneDNN that torch.compile calls for a frozen model.
+    """
+
+    blocked = WeakTensorKeyDictionary()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.linear and len(args) == 3:
+            x, weight, bias = args
+            if weight.dtype == torch.bfloat16 and not weight.requires_grad and not x.requires_grad:
+                if weight not in self.blocked:
+                    self.blocked[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 768)
+                return torch.ops.mkldnn._linear_pointwise(x.bfloat16(), self.blocked[weight], bias, "none", [], "")
+        return func(*args, **(kwargs or {}))
 
 
 def attention_weights(q: Tensor, k: Tensor, mask: Tensor, scale: float | None) -> Tensor:

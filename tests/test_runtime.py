@@ -199,3 +199,16 @@ def test_each_step_of_a_users_own_loop_has_another_dropout():
         with runtime.computing():
             masks.append(torch.nn.functional.dropout(torch.ones(100), 0.5))
     assert not masks[0].equal(masks[1])
+
+
+@pytest.mark.skipif(not Runtime("cpu").reorders_weights, reason="needs a CPU with bf16")
+def test_reordered_weights_give_the_same_products_and_leave_gradients_alone():
+    torch.manual_seed(0)
+    runtime = Runtime("cpu", "bf16")
+    layer = runtime.place(torch.nn.Linear(48, 24).requires_grad_(False))
+    x = torch.randn(3, 5, 48)
+    with runtime.computing():
+        product = layer(x.transpose(0, 1))
+        layer(x.requires_grad_()).sum().backward()
+    torch.testing.assert_close(product, layer(x.detach().bfloat16()).transpose(0, 1))
+    assert layer.weight in speed.ReorderedWeights.blocked and x.grad.any()

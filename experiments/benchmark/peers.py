@@ -14,10 +14,10 @@ import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
-from benchmark.contenders import LAMBDA, PROMPTS, RATE, Setup, Work
+from benchmark.contenders import LAMBDA, PROMPTS, RATE, Setup, Turn, Work
 from nflkit.encoder import Tokens
 from nflkit.nfl import constrained_weights, output_penalty
-from nflkit.speed import FastDropout, GraphedStep
+from nflkit.speed import FastDropout, GraphedStep, ReorderedWeights
 
 
 class Padded(NamedTuple):
@@ -51,6 +51,8 @@ def peer(task: str, setup: Setup, name: str) -> Work:
         module.compile(mode="reduce-overhead", dynamic=False)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(parameters, RATE, weight_decay=0.0, fused=True)
+    if not training:
+        model.requires_grad_(False)
     dropout = FastDropout([0]) if on_cpu else nullcontext()
 
     def padded(texts: list[Tokens]) -> Padded:
@@ -85,4 +87,8 @@ def peer(task: str, setup: Setup, name: str) -> Work:
         with torch.inference_mode():
             return model(*padded(texts)).logits if task == "predict" else encoder(padded(texts).ids)[0][:, 1]
 
-    return lambda turn: [work(batch) for batch in turn]
+    def take_turn(turn: Turn) -> list[Tensor]:
+        with ReorderedWeights() if runtime.reorders_weights else nullcontext():
+            return [work(batch) for batch in turn]
+
+    return take_turn
