@@ -78,8 +78,7 @@ class Shift:
             files = self.production(100)
             given = {"start": self.run("finetune").folder, "production": files if system == "labels" else files[1:]}
         elif system == "more":
-            earlier = self.run("auto-labels" if is_small else "labels")
-            given = {"start": earlier.folder, "production": self.production(100, 200)[2:]}
+            given = {"start": self.run("labels").folder, "production": self.production(100, 200)[2:]}
         elif system == "production":
             given = first | {"data": self.file("pool")}
         elif system == "nfl-cp":
