@@ -44,6 +44,7 @@ else:  # once installed, these files are the modules of a package
     from .encoder import Batch, Encoder, Tokens, pack
 
 log = logging.getLogger("nfl")  # takes every note and warning
+CPU_TOKENS = 768  # in one forward pass outside training. More would not fit in the cache.
 Module = TypeVar("Module", bound=nn.Module)
 Step = Callable[[Any, Any], Tensor]  # takes a batch's inputs and targets, and gives its loss
 
@@ -59,7 +60,7 @@ class Runtime:
         self.precision = "bf16" if self.bf16 else "fp32"
         self.cuda_graphs = self.device.type == "cuda" and cuda_graphs is not False
         self.reorders_weights = self.device.type == "cpu" and self.bf16 and has_bf16(self.device)
-        self.tokens_at_once = 32_768 if self.device.type == "cuda" else 768  # on a CPU, more would leave its cache
+        self.tokens_at_once = 32_768 if self.device.type == "cuda" else CPU_TOKENS
         self.graphs_recorded = 0
         self._graphs: GraphedStep | None = None
         self._dropout = FastDropout([0])
@@ -253,21 +254,37 @@ class PlainAttention(TorchFunctionMode):
 
 
 class ReorderedWeights(TorchFunctionMode):
-    """A CPU multiplies bf16 matrices in a blocked layout. Inside this context, a frozen one is put in it only once.
-
-    It calls the two operators of oneDNN that torch.compile calls for a frozen model.
-    """
-
-    blocked = WeakTensorKeyDictionary()
+    """A CPU multiplies bf16 matrices in a blocked layout. Inside this context, a frozen one is put in it only once."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.linear and len(args) == 3:
             x, weight, bias = args
-            if weight.dtype == torch.bfloat16 and not weight.requires_grad and not x.requires_grad:
-                if weight not in self.blocked:
-                    self.blocked[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 768)
-                return torch.ops.mkldnn._linear_pointwise(x.bfloat16(), self.blocked[weight], bias, "none", [], "")
+            if weight.dtype == torch.bfloat16 and not weight.requires_grad:
+                return _FrozenLinear.apply(x.bfloat16(), weight, bias)
         return func(*args, **(kwargs or {}))
+
+
+class _FrozenLinear(torch.autograd.Function):
+    """F.linear, by the two operators of oneDNN that torch.compile calls for a frozen model."""
+
+    blocked = WeakTensorKeyDictionary()
+    blocked_transposes = WeakTensorKeyDictionary()
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        blocked = _FrozenLinear.blocked
+        if weight not in blocked:
+            blocked[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_TOKENS)
+        return torch.ops.mkldnn._linear_pointwise(x, blocked[weight], bias, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        weight = context.weight
+        blocked = _FrozenLinear.blocked_transposes
+        if weight not in blocked:
+            blocked[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.T.contiguous(), CPU_TOKENS)
+        return torch.ops.mkldnn._linear_pointwise(gradient, blocked[weight], None, "none", [], ""), None, None
 
 
 def attention_weights(q: Tensor, k: Tensor, mask: Tensor, scale: float | None) -> Tensor:

@@ -202,13 +202,16 @@ def test_each_step_of_a_users_own_loop_has_another_dropout():
 
 
 @pytest.mark.skipif(not Runtime("cpu").reorders_weights, reason="needs a CPU with bf16")
-def test_reordered_weights_give_the_same_products_and_leave_gradients_alone():
+def test_reordered_weights_give_the_same_products_and_gradients():
     torch.manual_seed(0)
-    runtime = Runtime("cpu", "bf16")
-    layer = runtime.place(torch.nn.Linear(48, 24).requires_grad_(False))
-    x = torch.randn(3, 5, 48)
-    with runtime.computing():
-        product = layer(x.transpose(0, 1))
-        layer(x.requires_grad_()).sum().backward()
-    torch.testing.assert_close(product, layer(x.detach().bfloat16()).transpose(0, 1))
-    assert layer.weight in speed.ReorderedWeights.blocked and x.grad.any()
+    layer = Runtime("cpu", "bf16").place(torch.nn.Linear(48, 24).requires_grad_(False))
+    x = torch.randn(3, 5, 48, requires_grad=True)
+
+    def product_and_gradient():
+        product = layer(x.bfloat16().transpose(0, 1))
+        return product, torch.autograd.grad(product.square().sum() + product.sum(), x)[0].bfloat16()
+
+    with speed.ReorderedWeights():
+        reordered = product_and_gradient()
+    assert "FrozenLinear" in reordered[0].grad_fn.name()
+    torch.testing.assert_close(reordered, product_and_gradient(), atol=1e-2, rtol=2e-2)

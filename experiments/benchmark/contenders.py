@@ -86,7 +86,7 @@ TRICKS: dict[str, tuple[Any, ...]] = {
     "used-words": ("finetune", speed, "only_used_words", lambda encoder, texts: nullcontext()),
     "first-tokens": ("finetune", Classifier, "features", _from_all_tokens),
     "cast-once": ("nfl-pt", Runtime, "place", lambda runtime, module: module.to(runtime.device)),
-    "reordered-weights": ("predict", speed, "ReorderedWeights", nullcontext),
+    "reordered-weights": ("nfl-pt", speed, "ReorderedWeights", nullcontext),
     "plain-attention": ("predict", speed.PlainAttention, "SHORT_ROW", 0),
 }
 
