@@ -279,7 +279,7 @@ class _FrozenLinear(torch.autograd.Function):
         return torch.ops.mkldnn._linear_pointwise(x, blocked[weight], bias, "none", [], "")
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         weight = context.weight
         blocked = _FrozenLinear.blocked_transposes
         if weight not in blocked:
