@@ -81,7 +81,7 @@ def spelt_out(spelling: str) -> str:
         return f"words like {quoted(theme_words(spelling)[0])}"
     if family := re.match(r"re:\(\?i\)\\b\(\?:(\w+)\|", spelling):
         return f"words like {quoted(family[1])}"
-    return (_FORMS | _ENDINGS).get(spelling, quoted(spelling))
+    return (_FORMS | _ENDINGS | {".": "a full stop"}).get(spelling, quoted(spelling))
 
 
 def growth(suspect: Suspect) -> str:

@@ -82,7 +82,7 @@ def _overall(metrics: Metrics, planted: Planted, by_class: bool) -> Table:
     return Table([(_name(key), percent(getattr(metrics, key)), meanings[key]) for key in known], has_header=False)
 
 
-def notes(metrics: Metrics) -> Text:
+def notes(metrics: Metrics, model: str = "the model") -> Text:
     """What the metrics leave out."""
     sentences = []
     related = metrics.related
@@ -96,7 +96,7 @@ def notes(metrics: Metrics) -> Text:
         )
         if related:
             sentences.append(
-                f"On the {related.count:,} of those that it did not learn, its accuracy is {related.accuracy:.1%}."
+                f"On the {related.count:,} of those that were not learnt, {model} gets {related.accuracy:.1%} right."
             )
     lacking: dict[str, list[str]] = {}
     for group in metrics.missing_groups:
@@ -217,7 +217,8 @@ def side_by_side(results: Sequence[Metrics], runs: Sequence[Run]) -> list[Block]
     rows = [["", *(str(run.folder) for run in runs), ""]]
     for name in dict.fromkeys(name for column in columns for name in column):
         rows.append([name, *(column.get(name, percent(None)) for column in columns), marks.get(name, "")])
-    remarks = dict.fromkeys(sentence for metrics in results for sentence in notes(metrics).sentences)
+    texts = [notes(metrics, str(run.folder)) for metrics, run in zip(results, runs, strict=True)]
+    remarks = dict.fromkeys(sentence for text in texts for sentence in text.sentences)
     return [Table(rows), Text(["95% intervals are in brackets.", *remarks], is_note=True)]
 
 

@@ -69,7 +69,7 @@ def write(path: Path, title: str, verdict: Sequence[str], results: Sequence[Resu
     blocks: list[Block] = [Text(verdict[1:])]
     for name, own in by_test(results).items():
         blocks += [Heading(name), summary(own, "system", with_auc=True), spread_note(own)]
-        blocks += [metrics_tables.notes(own[0].by_seed[0].metrics), *_chart(own)]
+        blocks += [metrics_tables.notes(own[0].by_seed[0].metrics, own[0].system), *_chart(own)]
         blocks += [_details(result, is_open=len(own) == 1) for result in own]
     meanings = [
         "In a chart, the dot is the accuracy, the line is its 95% interval for so many rows, and a tick is one seed.",
