@@ -15,7 +15,7 @@ from conftest import ROOT, metrics_of, reviews, write_csv
 from nflkit import UserError, train
 from nflkit.commands import audit, predict
 from nflkit.intervals import wilson
-from nflkit.rows import splits
+from nflkit.rows import copies, splits
 from nflkit.training import second_stage
 from readers import dataset_of, examples_of, roles_of
 
@@ -234,3 +234,9 @@ def test_groups_survive_a_sheet_and_another_spelling_of_their_column(tiny, outpu
     assert run.evaluate(write_csv("filled.csv", filled, header))["related_rows"] > 60
     run.evaluate(reviews(40, 3))
     assert "lack the run's group column" in caplog.text
+
+
+@given(st.lists(st.sampled_from([*"aB_ 09.,:/-'@é\t\x1c", "WWW.", "http://"]), max_size=12).map("".join))
+def test_a_plain_texts_wording_is_that_of_its_pieces(text):
+    expected = " ".join(filter(None, map(copies.without_varying, text.split())))
+    assert copies._words_without_varying(text) == expected

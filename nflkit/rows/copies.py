@@ -12,8 +12,11 @@ import numpy as np
 from nflkit.text import FORMS, UNSPACED, WORD
 from nflkit.thresholds import COMMON_SHARE, COMMON_TEXTS, NEAR_COPY, OWN_PASSAGE, SHORTEST_FRAGMENT
 
+_AT_ONCE = 200  # texts, whose words then fit in a CPU's cache
 _PIECE = re.compile(f"{WORD.pattern}|[{UNSPACED}]")
-_VARYING = re.compile(rf"{FORMS['link']}|{FORMS['mention']}|\d+(?:[.,:/-]\d+)*")
+_NUMBER = re.compile(r"\d\d*(?:[.,:/-]\d+)*")  # a pattern that opens with one digit is searched for much faster
+_VARYING = re.compile(f"{FORMS['link']}|{FORMS['mention']}|{_NUMBER.pattern}")
+_SYMBOLS_TO_SPACES = bytes(code if WORD.match(chr(code)) else ord(" ") for code in range(256))
 
 
 def hash_of(text: str) -> int:
@@ -26,34 +29,37 @@ def without_varying(chunk: str) -> str:
     return " ".join(_PIECE.findall(_VARYING.sub("0", chunk.casefold())))
 
 
+def _words_without_varying(text: str) -> str:
+    lower = text.lower()
+    if text.isascii() and "@" not in lower and "://" not in lower and "www." not in lower:  # the same, but faster
+        return b" ".join(_NUMBER.sub("0", lower).encode().translate(_SYMBOLS_TO_SPACES).split()).decode()
+    return " ".join(filter(None, map(without_varying, text.split())))
+
+
 def wording(text: str) -> str:
     """What a text shares with its copies in another case, or with other numbers, links, names or punctuation.
 
     Where those parts are half of a text or more, as in a list of links, they are what it says, and they stay.
     """
-    words = " ".join(filter(None, map(without_varying, text.split())))
+    words = _words_without_varying(text)
     if 2 * words.count("0") > words.count(" "):
         words = " ".join(_PIECE.findall(text.casefold()))
     return words or text
 
 
-class _WordHashes(dict[str, int]):
-    def __missing__(self, word: str) -> int:
-        self[word] = zlib.crc32(word.encode())
-        return self[word]
-
-
 def trigrams(wordings: Sequence[str]) -> list[np.ndarray]:
     """For each text, a hash of every three words in a row."""
-    sizes = np.array([len(words.split()) for words in wordings], dtype=np.int64)
-    words = chain.from_iterable(map(str.split, wordings))
-    ids = np.fromiter(map(_WordHashes().__getitem__, words), np.uint64, sizes.sum())
     odd = np.uint64(0x9E3779B97F4A7C15)  # any large odd number will do
-    hashes = ((((ids[:-2] * odd + ids[1:-1]) * odd + ids[2:]) * odd) >> np.uint64(32)).astype(np.uint32)
-    starts = np.cumsum(sizes) - sizes
-    return [
-        hashes[start : start + max(0, size - 2)] for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)
-    ]
+    found = []
+    for first in range(0, len(wordings), _AT_ONCE):
+        texts = [words.encode().split() for words in wordings[first : first + _AT_ONCE]]
+        ids = np.fromiter(map(zlib.crc32, chain.from_iterable(texts)), np.uint64)
+        hashes = ((((ids[:-2] * odd + ids[1:-1]) * odd + ids[2:]) * odd) >> np.uint64(32)).astype(np.uint32)
+        start = 0
+        for words in texts:
+            found.append(hashes[start : start + max(0, len(words) - 2)])
+            start += len(words)
+    return found
 
 
 def near_copies(texts: Sequence[np.ndarray]) -> list[tuple[int, int]]:
@@ -65,12 +71,12 @@ def near_copies(texts: Sequence[np.ndarray]) -> list[tuple[int, int]]:
         return []
     index = _Index(texts)
     pairs: list[tuple[int, int]] = []
+    own = index.words_in(index.is_telling)
     # Comparing all texts with each other would take too long. A text is compared with the two that are likeliest to be
     # its source: by the longest text that has each of its trigrams, and by the next longer one.
     for candidates in (index.longest_holder, index.next_longer_holder):
         sources = index.most_voted(candidates)
         shared = index.words_in(index.is_telling & index.also_in(sources))
-        own = index.words_in(index.is_telling)
         needed = np.maximum(own, np.minimum(own[sources], SHORTEST_FRAGMENT))
         copies = np.flatnonzero((sources >= 0) & (shared > 0) & (shared >= NEAR_COPY * needed))
         pairs += zip(copies.tolist(), sources[copies].tolist(), strict=True)
@@ -91,6 +97,7 @@ class _Index:
         is_new_trigram = np.r_[True, hashes[1:] != hashes[:-1]]
         is_new_holder = is_new_trigram | np.r_[True, holders[1:] != holders[:-1]]
         trigram = np.cumsum(is_new_trigram, dtype=np.int32) - 1
+        self._sorted_holders = holders
         self._entries = trigram.astype(np.int64) * self.count + holders  # ascending
         self.longest_holder = self._by_place(holders[is_new_trigram][trigram])
         self.next_longer_holder = self._by_place(np.where(is_new_trigram, holders, np.roll(holders, 1)))
@@ -134,10 +141,16 @@ class _Index:
 
     def also_in(self, sources: np.ndarray) -> np.ndarray:
         """For each place, whether the source of its text has that trigram too."""
-        holders = self._entries % self.count
-        wanted = self._entries - holders + sources[holders]
-        found = self._entries[np.searchsorted(self._entries, wanted).clip(max=len(wanted) - 1)]
-        return self._by_place((found == wanted) & (sources[holders] >= 0))
+        is_shared = np.empty(len(self._entries), dtype=bool)
+        for start in range(0, len(is_shared), 100_000):  # small parts need no fresh memory
+            part = slice(start, start + 100_000)
+            holders = self._sorted_holders[part]
+            own_sources = sources[holders]
+            wanted = self._entries[part] - holders + own_sources
+            near = self._entries[max(0, self._entries.searchsorted(wanted.min()) - 1) :]
+            near = near[: near.searchsorted(wanted.max()) + 1]
+            is_shared[part] = (near.take(near.searchsorted(wanted), mode="clip") == wanted) & (own_sources >= 0)
+        return self._by_place(is_shared)
 
     def words_in(self, is_chosen: np.ndarray) -> np.ndarray:
         """For each text, how many of its words lie in the chosen trigrams."""
