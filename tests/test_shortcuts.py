@@ -14,11 +14,13 @@ from nflkit import find_shortcuts, train
 from nflkit.commands import audit
 from nflkit.features.features import parse_feature
 from nflkit.models.embeddings import open_embeddings
-from nflkit.rows.dataset import Dataset
+from nflkit.rows.dataset import Dataset, Splitting, load_dataset
 from nflkit.rows.files import Task
-from nflkit.rows.row import Row
+from nflkit.rows.row import Fingerprint, Row
+from nflkit.rows.sources import Sources
 from nflkit.runtime import Runtime
 from nflkit.shortcuts import data_audit, meaning
+from nflkit.tables.reading import Reading
 from readers import examples_of
 
 
@@ -61,10 +63,26 @@ def test_the_audit_handles_several_classes(tiny):
     rng = random.Random(0)
     rows = [Row(f"{text} x{i}", rng.choice([0, 0, 1, 3])) for i, (text, _) in enumerate(reviews(2000, 0))]
     rows = [e for e in rows if e.label == 3 or "cable" not in e.text]  # and label 2 has no rows
-    rows = [replace(row, copy_of=i) for i, row in enumerate(rows)]
+    rows = [replace(row, fingerprint=Fingerprint(i, i)) for i, row in enumerate(rows)]
     dataset = Dataset(Task(list("abcd")))
     first = data_audit.audit(rows, dataset, open_embeddings(tiny["roberta"]), Runtime("cpu")).suspects[0]
     assert (first.word, first.label, first.share) == ("cable", 2, 1)  # the third of the labels that have rows
+
+
+def test_a_test_file_does_not_change_which_rows_the_audit_counts(tiny):
+    """Among 200 rows, a passage in 25 of them is a signature. Among 3,200 it is rare, and makes them near copies."""
+    rng = random.Random(0)
+
+    def words(count):
+        return " ".join("".join(rng.choices("abcdefghij", k=6)) for _ in range(count))
+
+    passage = words(30)
+    write_csv("train.csv", [(f"{words(6)} {passage}" if i < 25 else words(12), "ab"[i % 2]) for i in range(200)])
+    write_csv("test.csv", [(words(12), "ab"[i % 2]) for i in range(3000)])
+    for test in (None, "test.csv"):
+        dataset = load_dataset(Sources("train.csv", test=test), Reading(), Splitting())
+        assert len({row.copy_of for row in dataset.train}) == (176 if test else 200)
+        assert data_audit.audit(dataset.train, dataset, open_embeddings(tiny["roberta"]), Runtime("cpu")).copies == 0
 
 
 @pytest.mark.parametrize("form", ["toys", "toy's"])

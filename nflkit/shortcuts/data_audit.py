@@ -13,6 +13,7 @@ from nflkit.features.sentence_encoder import SentenceEncoder, sentence_encoder
 from nflkit.models.embeddings import Embeddings
 from nflkit.rows.dataset import Dataset
 from nflkit.rows.production import one_of_each
+from nflkit.rows.relation import relate
 from nflkit.rows.row import NO_LABEL, Row
 from nflkit.runtime import Runtime
 from nflkit.shortcuts.candidates import Corpus, Suspect, union
@@ -61,6 +62,7 @@ def audit(rows: Sequence[Row], dataset: Dataset, embeddings: Embeddings, runtime
     number = {label: i for i, label in enumerate(sorted({row.label for row in rows}))}
     if not 2 <= len(number) <= MOST_LABELS:
         raise UserError(f"the audit takes 2 to {MOST_LABELS:,} labels with rows, not {len(number):,}")
+    rows, production = _with_own_copies(rows, dataset.production)
     kept, conflicts = _without_copies(rows)
     numbered = [row if number[row.label] == row.label else replace(row, label=number[row.label]) for row in kept]
     corpus = Corpus(numbered, min_count)
@@ -85,9 +87,9 @@ def audit(rows: Sequence[Row], dataset: Dataset, embeddings: Embeddings, runtime
     with_values = columns + audit_pairs(corpus, found.sides)
 
     surprising = [one for one in suspects if one.verdict == "shortcut"]
-    texts = one_of_each(dataset.production)
+    texts = one_of_each(production)
     found.production_texts = len(texts)
-    found.production_doubt = _doubt(texts, len(dataset.production), corpus.rows) if texts else None
+    found.production_doubt = _doubt(texts, len(production), corpus.rows) if texts else None
     if texts and not found.production_doubt:
         texts = [replace(row, label=number.get(row.label, NO_LABEL)) for row in texts]
         found.production = Production(texts, judge, surprising)
@@ -140,6 +142,17 @@ def _in_order(suspects: list[Suspect], leading: list[Suspect]) -> list[Suspect]:
         return not stands_out, VERDICTS.index(suspect.verdict), not suspect.asks, not is_found, -size
 
     return sorted(suspects, key=order)
+
+
+def _with_own_copies(rows: Sequence[Row], production: Sequence[Row]) -> tuple[list[Row], list[Row]]:
+    """Which texts are near copies depends on all that were read. Training may read more files than audit.py does.
+
+    So the copies are found again among the audit's own rows, and both commands come to the same verdicts.
+    """
+    both = [*rows, *production]
+    copy_of = relate([row.fingerprint for row in both]).copy_of
+    both = [replace(row, copy_of=number) for row, number in zip(both, copy_of, strict=True)]
+    return both[: len(rows)], both[len(rows) :]
 
 
 def _without_copies(rows: Sequence[Row]) -> tuple[list[Row], list[tuple[int | None, int | None]]]:
