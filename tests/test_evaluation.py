@@ -59,7 +59,8 @@ def test_evaluating_on_the_runs_own_test_file_repeats_its_metrics(trained, files
 
 def test_runs_stand_side_by_side(trained, files, output):
     runs = [trained("finetune"), trained("nfl-f")]
-    lines = output(predict, "--run", runs[0], "--run", runs[1], "--data", files[1], "--evaluate").splitlines()
+    judging = ("--data", files[1], "--evaluate", "--precision", "fp32")  # as the runs were judged
+    lines = output(predict, "--run", runs[0], "--run", runs[1], *judging).splitlines()
     assert lines[0].split() == list(map(str, runs))
     assert all(f"{metrics_of(run)['accuracy']:.1%}" in lines[1] for run in runs)
     for line, name in zip(lines[3:], ("biased accuracy", "robust accuracy"), strict=False):

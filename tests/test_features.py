@@ -66,7 +66,12 @@ def test_the_audit_counts_the_rows_that_watch_would_find(texts):
         assert candidate.rows.tolist() == found or candidate.is_punctuation, candidate.word
 
 
-@pytest.mark.parametrize("text", ["--", "- sent", "auto", "re: order", "length: 4", "a\u200bb"])
+def test_the_word_auto_is_not_spelt_as_the_audits_list():
+    assert spell_literal("auto") != "auto"
+    assert parse_feature(spell_literal("auto")).holds([Row("an auto part", 0), Row("a part", 0)]) == [True, False]
+
+
+@pytest.mark.parametrize("text", ["--", "- sent", "re: order", "length: 4", "a\u200bb"])
 def test_text_that_a_command_line_would_misread_is_spelt_as_a_pattern(text):
     assert spell_literal(text).startswith("re:(?i)")
     assert parse_feature(spell_literal(text)).holds([Row(f"x {text} y", 0), Row("x y", 0)]) == [True, False]

@@ -104,13 +104,14 @@ def test_each_way_is_saved_and_resumes_to_the_same_weights(grouped, way, monkeyp
 
 def test_the_preset_counts_the_rows_after_subsampling_and_a_finished_run_is_recognised(tiny, grouped, output):
     argv = ["--method", "finetune", "--model", tiny["roberta"], "--data", "a.csv", "--test", "b.csv", "--out", "run"]
-    argv += ["--debias", "column:shop"]
+    argv += ["--debias", "column:shop", "--precision", "fp32"]
     text = output(train, *argv)
     settings = json.loads(Path("run/run.json").read_text())["settings"]
     assert (settings["epochs"], settings["batch_size"], metrics_of("run")["best_epoch"]) == (10, 8, 10)
     assert "worst group accuracy" in text and "gap" not in text
     assert output(train, *argv, "--resume") == text
-    judged = json.loads(output(predict, "--run", "run", "--data", "b.csv", "--evaluate", "--json"))[0]
+    judging = ("--data", "b.csv", "--evaluate", "--json", "--precision", "fp32")
+    judged = json.loads(output(predict, "--run", "run", *judging))[0]
     assert judged["checks"] == metrics_of("run")["checks"]
 
 

@@ -155,7 +155,7 @@ def test_truncation_is_said_in_a_models_audit_and_in_a_comparison(quick, tiny, o
     nflkit.compare(
         tests[0], test=tests, systems="nfl-f", seeds=0, watch="book", model=tiny["bert"], epochs=1, max_length=24
     )
-    assert "160 texts were truncated" in caplog.text and "240 of the 240" in caplog.text
+    assert "160 texts were truncated" in caplog.text and "short_texts.csv is a training row" in caplog.text
 
 
 def test_another_preset_gets_another_folder_and_a_left_out_flag_is_noticed(tiny):

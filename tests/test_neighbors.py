@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import shutil
 from contextlib import nullcontext
@@ -11,7 +12,7 @@ import transformers
 from matplotlib.text import Annotation, Text
 from safetensors.torch import load_file, save_file
 
-from conftest import KINDS, LONGER, metrics_of, real_model
+from conftest import KINDS, LONGER, real_model, reviews
 from nflkit import Predictor, neighbors, train
 from nflkit.models.checkpoint import open_model
 from nflkit.neighbors import Analysis, Space, entry_text, spurious_score
@@ -80,10 +81,16 @@ def test_the_cache_is_used_but_never_stale(tiny, ask, monkeypatch):
     assert ask(*query)[0]["before"][0]["token"] == "pan" != first[0]["before"][0]["token"]
 
 
+def loss_on_counterexamples(run):
+    rows = [(text, label) for text, label in reviews(400, 7) if ("movie" if label == "positive" else "book") in text]
+    predictions = Predictor(run, precision="fp32")([text for text, _ in rows])
+    return -sum(math.log(one["probabilities"][label]) for one, (_, label) in zip(predictions, rows, strict=True))
+
+
 def test_the_whole_chain(trained, ask, output):
     biased, ideal = trained("finetune", *LONGER), trained("finetune", *LONGER, "--unbiased")
     train.main(["--method", "dfr", "--run", str(biased), "--fraction", "0.3", "--out", "dfr"])
-    assert metrics_of("dfr")["robust_accuracy"] > metrics_of(biased)["robust_accuracy"]
+    assert loss_on_counterexamples("dfr") < loss_on_counterexamples(biased)
 
     (report,) = ask("--token", "movie", "--run", biased, "--reference", ideal, "--k", 8, "--plot", "movie.png")
     assert Path("movie.png").read_bytes().startswith(b"\x89PNG")

@@ -112,10 +112,10 @@ def drift(folder):
 
 @pytest.mark.parametrize(("method", "equation"), [("nfl-co", 0), ("nfl-cp", 1)])
 def test_lambda_holds_the_encoder_closer_than_fine_tuning_does(trained, method, equation):
-    free = drift(trained("finetune"))[equation]
-    weights = (0, 0.003, 100)
-    none, weak, strong = (drift(trained(method, "--lambda", lam, "--bias-lr", 3e-3))[equation] for lam in weights)
-    assert none == pytest.approx(free, rel=0.5)
+    alike = ("--dropout", 0, "--bias-lr", 3e-3)
+    free = drift(trained("finetune", "--dropout", 0))[equation]
+    none, weak, strong = (drift(trained(method, "--lambda", lam, *alike))[equation] for lam in (0, 0.003, 100))
+    assert none == pytest.approx(free, rel=0.01)
     assert strong < weak < none
     assert strong < free / 10
 

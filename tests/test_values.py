@@ -33,6 +33,8 @@ def test_each_run_is_judged_on_its_own_columns(flags, output):
     )
     assert [r["accuracy"] for r in results] == [metrics_of(run)["accuracy"] for run in ("praise", "complaint")]
     assert min(r["accuracy"] for r in results) > 0.9
+    text = output(predict, "--run", "praise", "--run", "complaint", "--data", file, "--evaluate")
+    assert "different label columns" in text and "Use " not in text
 
 
 @pytest.mark.parametrize("name", ["reviews", "demo"])

@@ -1,6 +1,6 @@
 """Judging finished runs on a labelled file, as `predict.py --evaluate` does."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nflkit.comparing.results import Comparison, Evaluation
 from nflkit.errors import UserError
 from nflkit.judging.examiner import Examiner, Judged, add_related, warn_of_unpredicted
-from nflkit.judging.verdict import Result, verdict
+from nflkit.judging.verdict import Outcome, Result, Verdict, verdict
 from nflkit.models.tokenization import warn_of_unread
 from nflkit.reports import check_sentences, metrics_tables
 from nflkit.reports.blocks import Block, Text
@@ -60,15 +60,14 @@ def evaluate_runs(
 
     metrics = []
     results = {}
-    truth: dict[int, str] = {}  # each row's label, by its number
+    truths: dict[int, set[str]] = defaultdict(set)  # the labels that the runs read for each row, by its number
     with each_note_once():
         for run, memory in zip(runs, memories, strict=True):
             memory = replace(memory, favoured=favoured | memory.favoured)
             test = _test_rows(run, memory, runs, learnt, file)
             for row in test.leading:
-                label = label_key(run.labels[row.label])
-                if row.number and truth.setdefault(row.number, label) != label:
-                    raise UserError(f"the runs read other label columns of {file.name}: name one with --label-column")
+                if row.number:
+                    truths[row.number].add(label_key(run.labels[row.label]))
             judged = _judged(run, memory, test, watch, threshold, runtime)
             metrics.append(judged.metrics)
             of_all = Examiner(run.labels, run.sides, memory, watch=asked or features)
@@ -79,7 +78,10 @@ def evaluate_runs(
             results[run.folder] = Result(str(run.folder), file.name, [run.folder], [shared], debiased)
 
     different = list(results.values())
-    found = verdict(different, by_worst_group=bool(asked) and len(different) > 1)
+    if any(len(labels) > 1 for labels in truths.values()):
+        found = Verdict(Outcome.OTHER_LABELS, different)
+    else:
+        found = verdict(different, by_worst_group=bool(asked) and len(different) > 1)
     name = Path(file.name).name
     comparison = Comparison(different, found, f"rows of {name}", name)
     for run, own in zip(runs, metrics, strict=True):

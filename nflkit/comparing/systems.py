@@ -137,11 +137,12 @@ def _load(recipe: Recipe, tables: Tables) -> _Rows:
         if found := [row for row in dataset.test if row.source == name]:
             by_file[name] = found
     training_texts = {row.fingerprint.exact for row in dataset.train}
-    tests = {
-        name: roles.limited(Dataset(dataset.task, test=test), recipe.splitting.limit, recipe.hyper.seed).test
-        for name, test in (by_file or {held_out: dataset.test}).items()
-        if any(row.fingerprint.exact not in training_texts for row in test)
-    }
+    tests = {}
+    for name, test in (by_file or {held_out: dataset.test}).items():
+        if all(row.fingerprint.exact in training_texts for row in test):
+            log.warning(f"every row of {name} is a training row, so it is left out")
+            continue
+        tests[name] = roles.limited(Dataset(dataset.task, test=test), recipe.splitting.limit, recipe.hyper.seed).test
     if not tests:
         raise UserError("every test row is a training row: give other rows, or leave out --test")
     dataset = roles.limited(dataset, recipe.splitting.limit, recipe.hyper.seed)

@@ -30,6 +30,7 @@ class Result(NamedTuple):
 
 class Outcome(Enum):
     TOO_FEW_ROWS = auto()
+    OTHER_LABELS = auto()  # the runs read different label columns
     UNTESTED_SHORTCUT = auto()  # too few rows are counterexamples of a feature
     ALONE = auto()
     ONE_SEED = auto()
@@ -106,7 +107,7 @@ def _outcome(found: Verdict, of_methods: bool) -> Outcome:
         return Outcome.UNTESTED_SHORTCUT
     if found.rival is None:
         return Outcome.ALONE
-    if found.given_up:
+    if found.given_up and found.lead > 0:
         return Outcome.GIVES_UP
     if of_methods and len(found.best.by_seed) == 1:
         return Outcome.ONE_SEED

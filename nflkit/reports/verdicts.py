@@ -51,6 +51,8 @@ def usual_worst_group(result: Result) -> str:
 
 def sentences(found: Verdict, where: str) -> list[str]:
     """The first is the headline. `where` names the rows that decide."""
+    if found.outcome is Outcome.OTHER_LABELS:
+        return ["The runs read different label columns, so none is better: to compare them, give --label-column."]
     best = found.best
     if best is None:
         return [f"The {where} cannot judge a model: that needs {FEWEST_ROWS} rows, with two labels or more."]
