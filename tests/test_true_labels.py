@@ -212,7 +212,7 @@ def test_a_log_that_went_through_predict_is_still_no_truth(trained, files, outpu
     assert Path("sheet.csv").read_text(encoding="utf-8-sig").splitlines()[0] == "text,label"
 
 
-def test_runs_that_read_other_label_columns_get_no_verdict(tiny, refusal):
+def test_runs_that_read_other_label_columns_get_no_verdict(tiny, refusal, output):
     def rows(seed):
         return [(text, i % 2, i // 2 % 2) for i, (text, _) in enumerate(reviews(60, seed))]
 
@@ -220,7 +220,7 @@ def test_runs_that_read_other_label_columns_get_no_verdict(tiny, refusal):
     run = nflkit.fit(write_csv("a.csv", rows(1), header), label_column="urgent", model=tiny["bert"], epochs=1)
     run.export("exported")
     judging = ("--run", run.folder, "--run", "exported", "--data", write_csv("b.csv", rows(2), header), "--evaluate")
-    assert "name one with --label-column" in refusal(predict, *judging)
+    assert "different label columns, so none is better" in output(predict, *judging)
     assert "holds a model" in refusal(train, "--from", "exported", "--production", "b.csv", "--out", "exported")
 
 
