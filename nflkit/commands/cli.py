@@ -1,6 +1,8 @@
 """What the toolkit's commands add to the reference's set-up of a script: several processes, and surviving `| head`."""
 
+import atexit
 import errno
+import gc
 import io
 import logging
 import os
@@ -17,6 +19,9 @@ from nflkit.terminal import log
 def as_script(parser: train.Parser) -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # As Python exits, it would search all of torch's objects for garbage, which takes about a second.
+    if "RANK" not in os.environ:  # under torchrun, the objects that hold threads must be freed
+        atexit.register(gc.freeze)
     with outliving_readers(), train.as_script(parser):
         if os.environ.get("RANK", "0") != "0":  # under torchrun, only the first process has notes
             log.setLevel(logging.ERROR)

@@ -60,14 +60,14 @@ def evaluate_runs(
 
     metrics = []
     results = {}
-    truths: dict[int, set[str]] = defaultdict(set)  # the labels that the runs read for each row, by its number
+    labels_read: dict[int, set[str]] = defaultdict(set)  # by the runs, for each row's number
     with each_note_once():
         for run, memory in zip(runs, memories, strict=True):
             memory = replace(memory, favoured=favoured | memory.favoured)
             test = _test_rows(run, memory, runs, learnt, file)
             for row in test.leading:
                 if row.number:
-                    truths[row.number].add(label_key(run.labels[row.label]))
+                    labels_read[row.number].add(label_key(run.labels[row.label]))
             judged = _judged(run, memory, test, watch, threshold, runtime)
             metrics.append(judged.metrics)
             of_all = Examiner(run.labels, run.sides, memory, watch=asked or features)
@@ -78,7 +78,7 @@ def evaluate_runs(
             results[run.folder] = Result(str(run.folder), file.name, [run.folder], [shared], debiased)
 
     different = list(results.values())
-    if any(len(labels) > 1 for labels in truths.values()):
+    if any(len(labels) > 1 for labels in labels_read.values()):
         found = Verdict(Outcome.OTHER_LABELS, different)
     else:
         found = verdict(different, by_worst_group=bool(asked) and len(different) > 1)

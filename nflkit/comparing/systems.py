@@ -136,10 +136,9 @@ def _load(recipe: Recipe, tables: Tables) -> _Rows:
     for name in each(recipe.sources.test):
         if found := [row for row in dataset.test if row.source == name]:
             by_file[name] = found
-    training_texts = {row.fingerprint.exact for row in dataset.train}
     tests = {}
     for name, test in (by_file or {held_out: dataset.test}).items():
-        if all(row.fingerprint.exact in training_texts for row in test):
+        if not roles.has_new_text(test, dataset.train):
             log.warning(f"every row of {name} is a training row, so it is left out")
             continue
         tests[name] = roles.limited(Dataset(dataset.task, test=test), recipe.splitting.limit, recipe.hyper.seed).test

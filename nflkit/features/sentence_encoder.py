@@ -66,9 +66,10 @@ class SentenceEncoder:
 
     def vectors(self, words: Sequence[str]) -> Tensor:
         """[N, D]: the vectors of any words or short phrases, comparable with the table's."""
-        if all(word in self.place for word in words):
-            return self.table[[self.place[word] for word in words]]
-        return F.normalize(self.texts(words) - self._centre)
+        vectors = self.table[[self.place.get(word, 0) for word in words]]
+        if new := [i for i, word in enumerate(words) if word not in self.place]:
+            vectors[new] = F.normalize(self.texts([words[i] for i in new]) - self._centre)
+        return vectors
 
     def centre(self, words: Sequence[str]) -> Tensor:
         return F.normalize(self.vectors(words).mean(0), dim=0)

@@ -91,7 +91,7 @@ class Relation(NamedTuple):
 
 def relate(prints: Sequence[Fingerprint]) -> Relation:
     """The result does not depend on the order of the rows."""
-    copy_of = _copy_of(prints)
+    copy_of = find_copies(prints)
     pairs = [one.sides for one in prints if len(one.sides) == 2]
     is_topic = [len({pair[side] for pair in pairs}) < FEWEST_GROUPS for side in (0, 1)]
     all_keys = []
@@ -104,8 +104,8 @@ def relate(prints: Sequence[Fingerprint]) -> Relation:
     return Relation([frozenset(key for key in keys if holders[key] > 1) for keys in all_keys], copy_of)
 
 
-def _copy_of(prints: Sequence[Fingerprint]) -> list[int]:
-    """Two pairs are copies only if both of their texts are, in either order."""
+def find_copies(prints: Sequence[Fingerprint]) -> list[int]:
+    """For each row, a number that its copies share. Two pairs are copies only if both texts are, in either order."""
     trigrams_of = {side: some for one in prints for side, some in zip(one.sides, one.trigrams, strict=True)}
     texts = sorted(trigrams_of, key=lambda side: (-len(trigrams_of[side]), side))
     near = copies.near_copies([trigrams_of[text] for text in texts])

@@ -43,11 +43,16 @@ def judges(test: Sequence[Row], learnt: Learnt, what: str = "test rows") -> Judg
     return Judges(apart, related, len(test) - len(apart))
 
 
+def has_new_text(test: Sequence[Row], training: Sequence[Row]) -> bool:
+    """False if the test rows only repeat training rows, as when one file is given for both."""
+    training_texts = {row.fingerprint.exact for row in training}
+    return any(row.fingerprint.exact not in training_texts for row in test)
+
+
 def with_test_rows(dataset: Dataset, seed: int) -> Dataset:
     """A fifth of the training rows is held out, unless there are other rows to test on."""
     is_random = dataset.train[0].group is None
-    training_texts = {row.fingerprint.exact for row in dataset.train}
-    if dataset.test and (is_random or any(row.fingerprint.exact not in training_texts for row in dataset.test)):
+    if dataset.test and (is_random or has_new_text(dataset.test, dataset.train)):
         return dataset
     if dataset.test:
         log.warning("every row of --test is a training row, so a fifth of those is held out for testing instead")

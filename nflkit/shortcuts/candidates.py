@@ -24,6 +24,7 @@ from nflkit.thresholds import CLEAR, USUALLY
 
 _PHRASES, _SHAPES = 300, 20  # how many are weighed
 _NUMBER = re.compile(r"[$€£¥#]?(?<!\d)\d{1,20}+(?!\d)(?:[/:.,-]\d{1,20}+){0,3}%?")
+_DIGITS_AND_SIGNS = re.compile(r"[\d$€£¥#/:.,%-]{2,}")
 
 
 @dataclass(eq=False)
@@ -171,8 +172,10 @@ class Corpus:
         with_digits = union(
             map(self.rows_of.get, (t for t in self.counts if re.search(r"\d", t) and t in self.rows_of))
         )
+        # A shape can lie only in these runs, which are far shorter to search than the texts.
+        runs = [Row(" ".join(_DIGITS_AND_SIGNS.findall(self.rows[row].text)), 0) for row in with_digits]
         for shape in common:
-            held = parse_feature(f"re:{shape}").holds([self.rows[row] for row in with_digits])
+            held = parse_feature(f"re:{shape}").holds(runs)
             found.append(self.suspect(f"re:{shape}", "pattern", with_digits[held], digits))
         return found
 

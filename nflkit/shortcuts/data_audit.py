@@ -13,7 +13,7 @@ from nflkit.features.sentence_encoder import SentenceEncoder, sentence_encoder
 from nflkit.models.embeddings import Embeddings
 from nflkit.rows.dataset import Dataset
 from nflkit.rows.production import one_of_each
-from nflkit.rows.relation import relate
+from nflkit.rows.relation import find_copies
 from nflkit.rows.row import NO_LABEL, Row
 from nflkit.runtime import Runtime
 from nflkit.shortcuts.candidates import Corpus, Suspect, union
@@ -73,8 +73,7 @@ def audit(rows: Sequence[Row], dataset: Dataset, embeddings: Embeddings, runtime
 
     _load_encoder(found)
     judge = Judge(corpus, suspects, found.labels, embeddings, found.encoder)
-    for suspect in suspects:
-        judge.judge_alone(suspect)
+    judge.judge_alone(suspects)
     if found.encoder:
         themes = find_themes(corpus, found.encoder, corpus.labels)
         give_scores(themes, corpus)
@@ -150,7 +149,7 @@ def _with_own_copies(rows: Sequence[Row], production: Sequence[Row]) -> tuple[li
     So the copies are found again among the audit's own rows, and both commands come to the same verdicts.
     """
     both = [*rows, *production]
-    copy_of = relate([row.fingerprint for row in both]).copy_of
+    copy_of = find_copies([row.fingerprint for row in both])
     both = [replace(row, copy_of=number) for row, number in zip(both, copy_of, strict=True)]
     return both[: len(rows)], both[len(rows) :]
 

@@ -65,8 +65,9 @@ class MeaningModel:
     def of_family(self, kernel: Tensor, rows: Tensor, anchor: Tensor) -> Tensor:
         """[C]: the mean expected ratio of the words with this kernel, by their rows. None vouches for another."""
         out = anchor[anchor >= 0].unique()
-        correction = self.inverse[out].T @ torch.linalg.solve(self.inverse[out][:, out], self.weights[out])  # symmetric
-        return (rows / rows.sum()).float() @ kernel @ (self.weights - correction)
+        inverse = self.inverse[out]
+        mean = (rows / rows.sum()).float() @ kernel  # [A]
+        return mean @ self.weights - inverse @ mean @ torch.linalg.solve(inverse[:, out], self.weights[out])
 
 
 def surprise(

@@ -111,12 +111,13 @@ def _score_words(words: list[Suspect], corpus: Corpus, embeddings: Embeddings) -
 
     pool = [word for word in singulars if len(word) > 2 and len(corpus.rows_of[word]) > 1][:_FAMILY_WORDS]
     pooled, families, expected = vectors(pool), [], []
+    kernel = model.kernel(pooled)
     for group in group_words(model.unit(pooled)):
         members = [pool[i] for i in sorted(group)]  # the most frequent first
         sizes, rows = torch.tensor([len(corpus.rows_of[w]) for w in members]), union(map(corpus.rows_of.get, members))
         if 2 * sizes.max() <= len(rows):  # else it says little more than its main word
             families.append(corpus.suspect(_spell_family(members), "family", rows, members))
-            expected.append(model.of_family(model.kernel(pooled[sorted(group)]), sizes, places(members)))
+            expected.append(model.of_family(kernel[sorted(group)], sizes, places(members)))
     give_scores(families, corpus, torch.stack(expected) if expected else None)
     return families
 

@@ -61,17 +61,21 @@ class Judge:
                     apart.append(not (before and text[start].isalnum()) and not (after and text[end - 1].isalnum()))
         return sum(apart) > thresholds.APART * len(apart)
 
-    def nearness_to_name(self, suspect: Suspect) -> float:
-        """In standard deviations over the vocabulary."""
-        words = [token for token in suspect.tokens[:3] if len(token) > 2]
-        if suspect.kind not in _OF_WORDS or not words:
-            return 0.0
-        name = tokens_of(self.label_names[suspect.label].replace("_", " "))
-        if {stem for word in name for stem in (word, *stems(word))} & {stem for w in words for stem in (w, *stems(w))}:
-            return math.inf
-        if self.encoder is None or self.names is None:
-            return 0.0
-        return float(self.encoder.vectors([" ".join(words)])[0] @ self.names[suspect.label])
+    def _near_their_names(self, suspects: Sequence[Suspect]) -> set[Suspect]:
+        """Those that share a word with their label's name, or mean much the same."""
+        words_of = {
+            suspect: words
+            for suspect in suspects
+            if suspect.kind in _OF_WORDS and (words := [token for token in suspect.tokens[:3] if len(token) > 2])
+        }
+        name_stems = [_with_stems(tokens_of(name.replace("_", " "))) for name in self.label_names]
+        near = {suspect for suspect, words in words_of.items() if name_stems[suspect.label] & _with_stems(words)}
+        if self.encoder and self.names is not None:
+            vectors = self.encoder.vectors([" ".join(words) for words in words_of.values()])
+            for suspect, vector in zip(words_of, vectors, strict=True):
+                if vector @ self.names[suspect.label] >= thresholds.NAMED:
+                    near.add(suspect)
+        return near
 
     def like_words(self, suspect: Suspect) -> list[str]:
         """The nearest other words that these rows have."""
@@ -147,13 +151,19 @@ class Judge:
             return Reason.CARRIES_LABEL
         return None
 
-    def judge_alone(self, suspect: Suspect) -> None:
-        is_named = suspect.strength > thresholds.CLEAR and self.nearness_to_name(suspect) >= thresholds.NAMED
-        if is_named and not self.is_form(suspect):  # a label's name excuses no `#sarcasm` or `[SPAM]`
-            suspect.verdict = "genuine"
-            suspect.reasons = [Reason.NEAR_NAME]
-            return
-        doubt = self._doubt(suspect)
-        suspect.verdict = "unsure" if doubt else "shortcut"
-        suspect.reasons = [Reason.HIGH_SCORE] if suspect.score > thresholds.CLEAR else []
-        suspect.reasons.append(doubt or Reason.NO_DOUBT)
+    def judge_alone(self, suspects: Sequence[Suspect]) -> None:
+        """Give each its verdict by the training rows."""
+        named = self._near_their_names([suspect for suspect in suspects if suspect.strength > thresholds.CLEAR])
+        for suspect in suspects:
+            if suspect in named and not self.is_form(suspect):  # a label's name excuses no `#sarcasm` or `[SPAM]`
+                suspect.verdict = "genuine"
+                suspect.reasons = [Reason.NEAR_NAME]
+                continue
+            doubt = self._doubt(suspect)
+            suspect.verdict = "unsure" if doubt else "shortcut"
+            suspect.reasons = [Reason.HIGH_SCORE] if suspect.score > thresholds.CLEAR else []
+            suspect.reasons.append(doubt or Reason.NO_DOUBT)
+
+
+def _with_stems(words: Sequence[str]) -> set[str]:
+    return {stem for word in words for stem in (word, *stems(word))}
