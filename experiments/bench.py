@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmark import whole_jobs
 from benchmark.contenders import TASKS, TRICKS, read_setup
-from benchmark.turns import compare
+from benchmark.turns import compare_all
 from nflkit.commands import cli, flags
 from nflkit.encoder import DEFAULT_MODEL
 from nflkit.runtime import Runtime
@@ -69,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             if args.tricks is not None:
                 trials = [(TRICKS[name][0], name) for name in args.tricks or TRICKS]
             setup = read_setup(args.data, args.model, runtime)
-            results = [compare(task, peer, setup, args.seconds) for task, peer in trials]
+            results = compare_all(trials, setup, args.seconds)
         rows = [[key.replace("_", " ") for key in results[0]], *([*map(_shown, one.values())] for one in results)]
         machine = f"{runtime}, {torch.get_num_threads()} threads"
         print(json.dumps(results, indent=2) if args.json else f"{table(rows)}\n{machine}")

@@ -20,6 +20,7 @@ from nflkit.rows.row import Fingerprint, Row
 from nflkit.rows.sources import Sources
 from nflkit.runtime import Runtime
 from nflkit.shortcuts import data_audit, meaning
+from nflkit.shortcuts.candidates import Corpus
 from nflkit.tables.reading import Reading
 from readers import examples_of
 
@@ -83,6 +84,16 @@ def test_a_test_file_does_not_change_which_rows_the_audit_counts(tiny):
         dataset = load_dataset(Sources("train.csv", test=test), Reading(), Splitting())
         assert len({row.copy_of for row in dataset.train}) == (176 if test else 200)
         assert data_audit.audit(dataset.train, dataset, open_embeddings(tiny["roberta"]), Runtime("cpu")).copies == 0
+
+
+@pytest.mark.parametrize("number", ["$5", "€5", "£5", "¥5", "#5", "5%", "٥%", "7/10", "9:30", "1,000.5", "3-4"])
+def test_a_number_shape_has_the_rows_that_its_spelling_matches(number):
+    texts = [f"{before}{number}{after}" for before in ("", "a ", "a", "1", "(") for after in ("", ".", "th", "0 b")]
+    rows = [Row(text, i % 2) for i, text in enumerate([*texts, " ".join(number), "5 and 5", "none"])]
+    shapes = [suspect for suspect in Corpus(rows, 1).forms() if suspect.kind == "pattern"]
+    assert shapes
+    for shape in shapes:
+        assert shape.rows.tolist() == [i for i, held in enumerate(parse_feature(shape.word).holds(rows)) if held]
 
 
 @pytest.mark.parametrize("form", ["toys", "toy's"])

@@ -65,8 +65,19 @@ def new_process() -> Executor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def compare(task: str, other: str, setup: Setup, seconds: float) -> dict[str, Any]:
-    """Ours against a peer, or against ours without a trick: two rounds, and more until so many seconds have gone."""
+def compare_all(trials: list[tuple[str, str]], setup: Setup, seconds: float) -> list[dict[str, Any]]:
+    """A result for each task and peer. A slow spell lowers a reading of the peak, so the highest serves for all."""
+    results, peaks = zip(*(_compare(task, other, setup, seconds) for task, other in trials), strict=True)
+    for result in results:
+        result["our_share_of_peak"] = result.pop("our_operations_per_second") / max(peaks)
+    return list(results)
+
+
+def _compare(task: str, other: str, setup: Setup, seconds: float) -> tuple[dict[str, Any], float]:
+    """Ours against a peer, or against ours without a trick: two rounds, and more until so many seconds have gone.
+
+    Also gives a reading of the device's peak speed.
+    """
     device, rounds = setup.runtime.device, [make_round(task, setup, by) for by in (False, other not in TRICKS)]
     times: list[list[float]] = [[], []]
     with new_process() as first, new_process() as second:
@@ -84,17 +95,18 @@ def compare(task: str, other: str, setup: Setup, seconds: float) -> dict[str, An
         peak = first.submit(peak_operations, setup.runtime).result()
     texts = sum(len(batch) for turn in rounds[0] for batch in turn) * len(times[0]) / TURNS
     speedup, half_width = sum(times[1]) / sum(times[0]), margin(times)
-    return {
+    result = {
         "task": task,
         "peer": other,
         "speedup": speedup,
         "interval": [speedup * math.exp(-half_width), speedup * math.exp(half_width)],
         "our_examples_per_second": texts / sum(times[0]),
         "examples_per_second": texts / sum(times[1]),
-        "our_share_of_peak": operations(task, setup, rounds[0]) * len(times[0]) / TURNS / sum(times[0]) / peak,
+        "our_operations_per_second": operations(task, setup, rounds[0]) * len(times[0]) / TURNS / sum(times[0]),
         "our_peak_gb": peaks[0],
         "peak_gb": peaks[1],
     }
+    return result, peak
 
 
 def margin(times: list[list[float]]) -> float:

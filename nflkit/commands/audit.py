@@ -156,7 +156,8 @@ def _next_steps(
         steps.append(Text([f"Fill in the labels of {new_sheet}."]))
     elif dataset.production and not dataset.labelled_production:
         drawing = next_commands.draw_sheet(recipe, next_commands.free_sheet())
-        steps.append(Command("Labels gain more than any method. To draw 100 production rows to label:", drawing))
+        advice = "Labels usually gain more than any method. To draw 100 production rows to label:"
+        steps.append(Command(advice, drawing))
     if report is None or (run and new_sheet):
         return [*steps, Command("And then go on:", next_commands.go_on(run, recipe) if run else "")]
 

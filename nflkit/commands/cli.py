@@ -20,6 +20,7 @@ def as_script(parser: train.Parser) -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # As Python exits, it would search all of torch's objects for garbage, which takes about a second.
+    # That search passes over frozen objects.
     if "RANK" not in os.environ:  # under torchrun, the objects that hold threads must be freed
         atexit.register(gc.freeze)
     with outliving_readers(), train.as_script(parser):

@@ -24,7 +24,7 @@ from nflkit.thresholds import CLEAR, USUALLY
 
 _PHRASES, _SHAPES = 300, 20  # how many are weighed
 _NUMBER = re.compile(r"[$€£¥#]?(?<!\d)\d{1,20}+(?!\d)(?:[/:.,-]\d{1,20}+){0,3}%?")
-_DIGITS_AND_SIGNS = re.compile(r"[\d$€£¥#/:.,%-]{2,}")
+_DIGITS_AND_SIGNS = re.compile(r"[\d$€£¥#/:.,%-]{2,}")  # all of _NUMBER's signs. A shape has one, and a digit.
 
 
 @dataclass(eq=False)

@@ -65,9 +65,10 @@ class MeaningModel:
     def of_family(self, kernel: Tensor, rows: Tensor, anchor: Tensor) -> Tensor:
         """[C]: the mean expected ratio of the words with this kernel, by their rows. None vouches for another."""
         out = anchor[anchor >= 0].unique()
-        inverse = self.inverse[out]
+        inverse = self.inverse[out]  # it is symmetric, so these rows are also its columns
         mean = (rows / rows.sum()).float() @ kernel  # [A]
-        return mean @ self.weights - inverse @ mean @ torch.linalg.solve(inverse[:, out], self.weights[out])
+        of_own_anchors = inverse @ mean @ torch.linalg.solve(inverse[:, out], self.weights[out])
+        return mean @ self.weights - of_own_anchors
 
 
 def surprise(
