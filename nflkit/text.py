@@ -3,6 +3,7 @@
 import re
 import sys
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 
 from nflkit.errors import UserError
@@ -65,6 +66,10 @@ def stems(word: str) -> set[str]:
     found |= {stem.removesuffix("s") for stem in found | {word} if len(stem) > 2}
     noun = _KOREAN_NOUN.fullmatch(word)
     return (found | {noun[1]} if noun else found) - {word, ""}
+
+
+def with_stems(words: Iterable[str]) -> set[str]:
+    return {stem for word in words for stem in (word, *stems(word))}
 
 
 @lru_cache(maxsize=1024)

@@ -67,9 +67,9 @@ def new_process() -> Executor:
 
 def compare_all(trials: list[tuple[str, str]], setup: Setup, seconds: float) -> list[dict[str, Any]]:
     """A result for each task and peer. A slow spell lowers a reading of the peak, so the highest serves for all."""
-    results, peaks = zip(*(_compare(task, other, setup, seconds) for task, other in trials), strict=True)
+    results, peak_speeds = zip(*(_compare(task, other, setup, seconds) for task, other in trials), strict=True)
     for result in results:
-        result["our_share_of_peak"] = result.pop("our_operations_per_second") / max(peaks)
+        result["our_share_of_peak"] = result.pop("our_operations_per_second") / max(peak_speeds)
     return list(results)
 
 
@@ -92,7 +92,7 @@ def _compare(task: str, other: str, setup: Setup, seconds: float) -> tuple[dict[
                 for side in (goes_first, 1 - goes_first):
                     times[side].append(processes[side].submit(_time, rounds[side][turn_number], device).result())
         peaks = [process.submit(_peak_gb, device).result() for process in processes]
-        peak = first.submit(peak_operations, setup.runtime).result()
+        peak_speed = first.submit(peak_operations, setup.runtime).result()
     texts = sum(len(batch) for turn in rounds[0] for batch in turn) * len(times[0]) / TURNS
     speedup, half_width = sum(times[1]) / sum(times[0]), margin(times)
     result = {
@@ -106,7 +106,7 @@ def _compare(task: str, other: str, setup: Setup, seconds: float) -> tuple[dict[
         "our_peak_gb": peaks[0],
         "peak_gb": peaks[1],
     }
-    return result, peak
+    return result, peak_speed
 
 
 def margin(times: list[list[float]]) -> float:

@@ -60,7 +60,7 @@ def evaluate_runs(
 
     metrics = []
     results = {}
-    labels_read: dict[int, set[str]] = defaultdict(set)  # by the runs, for each row's number
+    labels_read: dict[int, set[str]] = defaultdict(set)  # the labels that the runs read for each row, by its number
     with each_note_once():
         for run, memory in zip(runs, memories, strict=True):
             memory = replace(memory, favoured=favoured | memory.favoured)

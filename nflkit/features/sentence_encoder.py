@@ -66,7 +66,7 @@ class SentenceEncoder:
 
     def vectors(self, words: Sequence[str]) -> Tensor:
         """[N, D]: the vectors of any words or short phrases, comparable with the table's."""
-        vectors = self.table[[self.place.get(word, 0) for word in words]]  # row 0 holds a new word's place
+        vectors = self.table[[self.place.get(word, 0) for word in words]]  # those of new words are replaced below
         if new := [i for i, word in enumerate(words) if word not in self.place]:
             vectors[new] = F.normalize(self.texts([words[i] for i in new]) - self._centre)
         return vectors

@@ -19,12 +19,13 @@ from nflkit.rows.word_counts import count_bags, favoured, whole_words
 from nflkit.shortcuts import meaning
 from nflkit.shortcuts.reasons import Change, Reason, Verdict
 from nflkit.tables.columns import plain_value
-from nflkit.text import FORMS, stems, tokens_of, word_pattern
+from nflkit.text import FORMS, tokens_of, with_stems, word_pattern
 from nflkit.thresholds import CLEAR, USUALLY
 
 _PHRASES, _SHAPES = 300, 20  # how many are weighed
 _NUMBER = re.compile(r"[$€£¥#]?(?<!\d)\d{1,20}+(?!\d)(?:[/:.,-]\d{1,20}+){0,3}%?")
-_DIGITS_AND_SIGNS = re.compile(r"[\d$€£¥#/:.,%-]{2,}")  # all of _NUMBER's signs. A shape has one, and a digit.
+# This must have every sign that _NUMBER has. A number's shape needs at least two characters: a digit and a sign.
+_DIGITS_AND_SIGNS = re.compile(r"[\d$€£¥#/:.,%-]{2,}")
 
 
 @dataclass(eq=False)
@@ -54,7 +55,7 @@ class Suspect:
 
     @cached_property
     def words(self) -> set[str]:
-        return {stem for token in self.tokens for stem in (token, *stems(token))}
+        return with_stems(self.tokens)
 
     @property
     def is_punctuation(self) -> bool:
@@ -172,10 +173,10 @@ class Corpus:
         with_digits = union(
             map(self.rows_of.get, (t for t in self.counts if re.search(r"\d", t) and t in self.rows_of))
         )
-        # A shape can lie only in these runs, which are far shorter to search than the texts.
-        runs = [Row(" ".join(_DIGITS_AND_SIGNS.findall(self.rows[row].text)), 0) for row in with_digits]
+        # A shape matches only digits and signs. Those alone are far faster to search than the whole texts.
+        shortened = [Row(" ".join(_DIGITS_AND_SIGNS.findall(self.rows[row].text)), 0) for row in with_digits]
         for shape in common:
-            held = parse_feature(f"re:{shape}").holds(runs)
+            held = parse_feature(f"re:{shape}").holds(shortened)
             found.append(self.suspect(f"re:{shape}", "pattern", with_digits[held], digits))
         return found
 

@@ -15,7 +15,7 @@ from nflkit.models.embeddings import Embeddings
 from nflkit.shortcuts import meaning
 from nflkit.shortcuts.candidates import Corpus, Suspect, union
 from nflkit.shortcuts.reasons import Reason
-from nflkit.text import UNSPACED, stems, tokens_of
+from nflkit.text import UNSPACED, tokens_of, with_stems
 
 _OF_WORDS = ("word", "phrase", "family")
 
@@ -63,13 +63,13 @@ class Judge:
 
     def _near_their_names(self, suspects: Sequence[Suspect]) -> set[Suspect]:
         """Those that share a word with their label's name, or mean much the same."""
-        words_of = {
-            suspect: words
-            for suspect in suspects
-            if suspect.kind in _OF_WORDS and (words := [token for token in suspect.tokens[:3] if len(token) > 2])
-        }
-        name_stems = [_with_stems(tokens_of(name.replace("_", " "))) for name in self.label_names]
-        near = {suspect for suspect, words in words_of.items() if name_stems[suspect.label] & _with_stems(words)}
+        words_of = {}
+        for suspect in suspects:
+            words = [token for token in suspect.tokens[:3] if len(token) > 2]
+            if suspect.kind in _OF_WORDS and words:
+                words_of[suspect] = words
+        name_stems = [with_stems(tokens_of(name.replace("_", " "))) for name in self.label_names]
+        near = {suspect for suspect, words in words_of.items() if name_stems[suspect.label] & with_stems(words)}
         if self.encoder and self.names is not None:
             vectors = self.encoder.vectors([" ".join(words) for words in words_of.values()])
             for suspect, vector in zip(words_of, vectors, strict=True):
@@ -163,7 +163,3 @@ class Judge:
             suspect.verdict = "unsure" if doubt else "shortcut"
             suspect.reasons = [Reason.HIGH_SCORE] if suspect.score > thresholds.CLEAR else []
             suspect.reasons.append(doubt or Reason.NO_DOUBT)
-
-
-def _with_stems(words: Sequence[str]) -> set[str]:
-    return {stem for word in words for stem in (word, *stems(word))}
